@@ -1,0 +1,71 @@
+//! A service that is slow to start: it answers HTTP on port 8080 only once it has used `CPU_MS` of processor time.
+//!
+//! `THREADS` threads share that work, and `TAIL_MS` more is used after it has begun to answer, as a JIT would.
+//! `slowstart pause` does nothing until it is stopped, which is all that a sandbox image needs.
+
+use std::io::{self, Read, Write};
+use std::net::TcpListener;
+use std::time::Duration;
+use std::{env, hint, thread};
+
+fn main() -> io::Result<()> {
+    libc::exit_on_sigterm();
+    while env::args().nth(1).as_deref() == Some("pause") {
+        thread::park();
+    }
+    let startup = Duration::from_millis(setting("CPU_MS", 0)?);
+    let tail = Duration::from_millis(setting("TAIL_MS", 0)?);
+    for _ in 1..setting("THREADS", 1)? {
+        thread::spawn(move || work_until(startup));
+    }
+    work_until(startup);
+    thread::spawn(move || work_until(startup + tail));
+
+    for mut probe in TcpListener::bind("0.0.0.0:8080")?.incoming().flatten() {
+        // A prober that has given up is no reason to stop serving.
+        let _ = probe.read(&mut [0; 2048]).and_then(|_| probe.write_all(b"HTTP/1.0 204 No Content\r\n\r\n"));
+    }
+    Ok(())
+}
+
+fn setting(name: &str, default: u64) -> io::Result<u64> {
+    env::var(name)
+        .map_or(Ok(default), |text| text.parse().map_err(|error| io::Error::other(format!("{name}={text}: {error}"))))
+}
+
+fn work_until(total: Duration) {
+    while libc::process_cpu_time() < total {
+        for step in 0..100_000_u32 {
+            hint::black_box(step);
+        }
+    }
+}
+
+/// The standard library has neither signal handlers nor a CPU clock, and this program is built without crates.
+#[allow(unsafe_code)]
+mod libc {
+    use std::ffi::{c_int, c_long};
+    use std::time::Duration;
+
+    const SIGTERM: c_int = 15;
+
+    // SAFETY: the signatures are those of the C library, and `clock` and `_exit` have no preconditions.
+    unsafe extern "C" {
+        safe fn clock() -> c_long;
+        safe fn _exit(status: c_int) -> !;
+        fn signal(number: c_int, handler: extern "C" fn(c_int)) -> usize;
+    }
+
+    pub fn process_cpu_time() -> Duration {
+        Duration::from_micros(clock() as u64)
+    }
+
+    /// The kernel drops signals for which a container's first process has no handler.
+    pub fn exit_on_sigterm() {
+        extern "C" fn exit(number: c_int) {
+            _exit(128 + number)
+        }
+        // SAFETY: the handler calls only `_exit`, which is async-signal-safe.
+        unsafe { signal(SIGTERM, exit) };
+    }
+}

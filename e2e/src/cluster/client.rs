@@ -1,0 +1,105 @@
+//! Using the cluster as an operator does: `kubectl`, `helm` and the chart.
+
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::Cluster;
+use crate::{Dist, Run, wait_for};
+
+impl Cluster {
+    /// A command for any program, with the cluster's network and `KUBECONFIG` and no other environment.
+    pub fn command(&self, program: &str) -> Command {
+        self.sandbox.client(program)
+    }
+
+    /// Runs `kubectl` and returns what it printed.
+    pub fn kubectl(&self, arguments: &[&str]) -> Result<String> {
+        self.command("kubectl").args(arguments).run()
+    }
+
+    /// Runs `helm` and returns what it printed.
+    pub fn helm(&self, arguments: &[&str]) -> Result<String> {
+        self.command("helm").args(arguments).run()
+    }
+
+    /// Applies an object, or a `List` of them, and returns what the API server made of it.
+    pub fn apply(&self, object: &Value) -> Result<Value> {
+        self.submit(&["apply"], object)
+    }
+
+    /// Returns `object` as admission would store it, and stores nothing.
+    pub fn dry_run(&self, object: &Value) -> Result<Value> {
+        self.submit(&["create", "--dry-run=server"], object)
+    }
+
+    fn submit(&self, verb: &[&str], object: &Value) -> Result<Value> {
+        let mut kubectl = self.command("kubectl");
+        kubectl.args(verb).args(["--filename=-", "--output=json"]);
+        parse(&kubectl.run_with_input(object.to_string().as_bytes())?)
+    }
+
+    /// `kubectl get ARGUMENTS`, as JSON.
+    pub fn get(&self, arguments: &[&str]) -> Result<Value> {
+        parse(&self.kubectl(&[&["get", "--output=json"], arguments].concat())?)
+    }
+
+    pub fn pods(&self, namespace: &str) -> Result<Vec<Value>> {
+        // A raw request spares kubectl from decoding every pod, which matters to those who poll.
+        let mut list = parse(&self.kubectl(&["get", &format!("--raw=/api/v1/namespaces/{namespace}/pods")])?)?;
+        serde_json::from_value(list["items"].take()).context("the list of pods has no items")
+    }
+
+    /// Creates a namespace, and returns once pods can be created in it.
+    pub fn create_namespace(&self, name: &str, labels: &[(&str, &str)]) -> Result<()> {
+        let labels: Value = labels.iter().copied().collect();
+        self.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}))?;
+        self.wait_for_service_account(name)
+    }
+
+    /// Creates a namespace that has opted in to pacing.
+    pub fn create_paced_namespace(&self, name: &str) -> Result<()> {
+        self.create_namespace(name, &[("rampmeter.dev/pacing", "enabled")])
+    }
+
+    pub(super) fn wait_for_service_account(&self, namespace: &str) -> Result<()> {
+        wait_for(&format!("the default service account of {namespace}"), Duration::from_secs(60), || {
+            self.get(&["--namespace", namespace, "serviceaccount", "default"]).map(|_| true)
+        })
+    }
+
+    /// Builds the release, puts its image on the node and installs its chart, with `settings` as further `--set`s.
+    pub fn install_chart(&self, settings: &[&str]) -> Result<()> {
+        self.deploy_chart("install", settings)
+    }
+
+    /// Upgrades the installed chart to the default values and `settings`.
+    pub fn upgrade_chart(&self, settings: &[&str]) -> Result<()> {
+        self.deploy_chart("upgrade", settings)
+    }
+
+    pub fn uninstall_chart(&self) -> Result<()> {
+        self.helm(&["uninstall", "rampmeter", "--namespace=rampmeter", "--wait"]).map(drop)
+    }
+
+    fn deploy_chart(&self, verb: &str, settings: &[&str]) -> Result<()> {
+        let dist = Dist::build()?;
+        let mut helm = self.command("helm");
+        helm.args([verb, "rampmeter"]).arg(&dist.chart).args(["--namespace=rampmeter", "--create-namespace"]);
+        helm.arg(format!("--set=image.repository={}", Dist::REPOSITORY)).arg(format!("--set=image.tag={}", Dist::TAG));
+        helm.args(settings.iter().map(|setting| format!("--set={setting}")));
+        // Without a node the controller never runs, so there is nothing to wait for.
+        if !self.options.without_node {
+            self.import_image_archive(&fs::read(&dist.image_archive).context("cannot read the image archive")?)?;
+            helm.args(["--wait", "--timeout=2m"]);
+        }
+        helm.run().map(drop)
+    }
+}
+
+fn parse(text: &str) -> Result<Value> {
+    serde_json::from_str(text).with_context(|| format!("kubectl printed no JSON, but: {text:.200}"))
+}

@@ -1,0 +1,72 @@
+//! Containers as the node's kernel sees them: their processes, and what they use.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+use serde_json::Value;
+
+use super::Cluster;
+use super::cgroups::read;
+
+/// What a running container's cgroup has been charged.
+#[derive(Clone, Copy, Debug)]
+pub struct ContainerUsage {
+    /// Processor time since it started.
+    pub cpu: Duration,
+    /// The memory that is its own, as opposed to file pages that all containers of an image share.
+    pub anonymous_bytes: u64,
+}
+
+impl Cluster {
+    /// Signals the processes of the running containers of `pod`, as the API last showed it. Its sandbox is spared.
+    ///
+    /// It does not call the API server, and neither does [`Cluster::container_usage`], so both work while that is down.
+    pub fn signal_pod(&self, pod: &Value, signal: Signal) -> Result<()> {
+        let mut signalled = 0;
+        for status in running_containers(pod) {
+            signalled += self.sandbox.cgroups().signal(self.cgroup_of(status)?, signal)?;
+        }
+        ensure!(signalled > 0, "the pod {} has no running process", pod["metadata"]["name"]);
+        Ok(())
+    }
+
+    /// The usage of a running container, or init container, of `pod`.
+    pub fn container_usage(&self, pod: &Value, container: &str) -> Result<ContainerUsage> {
+        let status = running_containers(pod)
+            .find(|status| status["name"] == container)
+            .with_context(|| format!("{container} is not running in the pod {}", pod["metadata"]["name"]))?;
+        let (cgroups, group) = (self.sandbox.cgroups(), self.cgroup_of(status)?);
+        let memory = cgroups.root_of("memory")?.join(&group);
+        let cpu = cgroups.root_of("cpuacct")?.join(&group);
+        Ok(if cgroups.is_v2() {
+            ContainerUsage {
+                cpu: Duration::from_micros(statistic(&cpu, "cpu.stat", "usage_usec")?),
+                anonymous_bytes: statistic(&memory, "memory.stat", "anon")?,
+            }
+        } else {
+            ContainerUsage {
+                cpu: Duration::from_nanos(read(&cpu, "cpuacct.usage")?.trim().parse()?),
+                anonymous_bytes: statistic(&memory, "memory.stat", "rss")?,
+            }
+        })
+    }
+
+    fn cgroup_of(&self, status: &Value) -> Result<PathBuf> {
+        let id = status["containerID"].as_str().with_context(|| format!("{} has no container ID", status["name"]))?;
+        self.sandbox.cgroups().find_among_pods(id.trim_start_matches("containerd://"))
+    }
+}
+
+fn running_containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    let lists =
+        ["initContainerStatuses", "containerStatuses"].into_iter().filter_map(|key| pod["status"][key].as_array());
+    lists.flatten().filter(|status| status["state"]["running"].is_object())
+}
+
+fn statistic(group: &Path, file: &str, key: &str) -> Result<u64> {
+    let text = read(group, file)?;
+    let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
+    Ok(value.with_context(|| format!("{file} of {} has no {key}", group.display()))?.parse()?)
+}

@@ -1,0 +1,186 @@
+//! Waking a fleet and timing how its pods become Ready.
+//!
+//! It knows nothing of rampmeter beyond the namespace's label: it measures whatever the cluster has installed.
+
+use std::collections::BTreeMap;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::{CONTAINER, Fleet, Service};
+use crate::{Cluster, Run, wait_for};
+
+/// No probe of the fleets runs more often, so looking more often would only load the control plane.
+const POLL_PERIOD: Duration = Duration::from_secs(1);
+
+/// The state of a fleet at one moment of a wake.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    pub elapsed: Duration,
+    pub pods: usize,
+    pub ready: usize,
+    /// Pods whose app is running but not yet Ready.
+    pub starting: usize,
+    pub restarts: u64,
+}
+
+/// How a wake went.
+#[derive(Clone, Copy, Debug)]
+pub struct Measurement {
+    pub pods: usize,
+    pub ready: usize,
+    /// Restarts of app containers, other than the one that a reboot itself causes.
+    pub restarts: u64,
+    /// `None` if the time limit came first, as is `mean_ready`.
+    pub all_ready: Option<Duration>,
+    pub mean_ready: Option<Duration>,
+    pub elapsed: Duration,
+    pub floor: Duration,
+}
+
+impl Measurement {
+    /// The time until all were Ready, as a multiple of the floor.
+    pub fn over_floor(&self) -> Option<f64> {
+        self.all_ready.map(|time| time.div_duration_f64(self.floor))
+    }
+}
+
+/// A fleet's Deployments, in a namespace of their own.
+pub struct DeployedFleet<'a> {
+    cluster: &'a Cluster,
+    fleet: Fleet,
+    namespace: String,
+}
+
+impl Fleet {
+    /// Creates the fleet asleep, in a new namespace that has opted in to pacing.
+    pub fn deploy<'a>(&self, cluster: &'a Cluster, namespace: &str) -> Result<DeployedFleet<'a>> {
+        cluster.create_paced_namespace(namespace)?;
+        let items: Vec<_> = self.services.iter().map(Service::deployment).collect();
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
+        cluster.command("kubectl").args(["create", "-n", namespace, "-f", "-"]).run_with_input(list.as_bytes())?;
+        Ok(DeployedFleet { cluster, fleet: self.clone(), namespace: namespace.to_owned() })
+    }
+}
+
+impl DeployedFleet<'_> {
+    /// Scales the fleet up, and watches until every pod is Ready or `limit` has passed.
+    pub fn wake(&self, limit: Duration, progress: impl FnMut(Progress)) -> Result<Measurement> {
+        let began = self.scale_up()?;
+        self.watch(began, limit, progress)
+    }
+
+    /// The first half of [`DeployedFleet::wake`], for tests that interfere. Returns when the wake began.
+    pub fn scale_up(&self) -> Result<Instant> {
+        let began = Instant::now();
+        self.fleet.services.iter().try_for_each(|service| self.scale(service))?;
+        Ok(began)
+    }
+
+    /// The second half of [`DeployedFleet::wake`]. It carries on through an outage of the API server.
+    pub fn watch(&self, began: Instant, limit: Duration, progress: impl FnMut(Progress)) -> Result<Measurement> {
+        self.measure(began, limit, &BTreeMap::new(), progress)
+    }
+
+    /// Brings the fleet up a service at a time, which needs no pacing.
+    pub fn wake_in_turn(&self) -> Result<()> {
+        self.fleet.services.iter().try_for_each(|service| {
+            self.scale(service)?;
+            let deployment = format!("deployment/{}", service.name);
+            self.cluster.kubectl(&["rollout", "status", "-n", &self.namespace, &deployment, "--timeout=5m"]).map(drop)
+        })
+    }
+
+    /// Cuts the node's power under the running fleet, and watches it come back.
+    pub fn reboot(&self, limit: Duration, progress: impl FnMut(Progress)) -> Result<Measurement> {
+        let excused = self.apps()?.into_iter().map(|(pod, app)| (pod, app.restarts + 1)).collect();
+        let began = Instant::now();
+        self.cluster.reboot_node()?;
+        self.measure(began, limit, &excused, progress)
+    }
+
+    /// Scales the fleet to zero, and returns once its pods are gone.
+    pub fn sleep(&self) -> Result<()> {
+        self.cluster.kubectl(&["scale", "-n", &self.namespace, "deployment", "--all", "--replicas=0"])?;
+        wait_for("the fleet's pods to go", Duration::from_secs(180), || {
+            Ok(self.cluster.pods(&self.namespace)?.is_empty())
+        })
+    }
+
+    fn scale(&self, service: &Service) -> Result<()> {
+        let replicas = format!("--replicas={}", service.replicas);
+        self.cluster.kubectl(&["scale", "-n", &self.namespace, "deployment", &service.name, &replicas]).map(drop)
+    }
+
+    fn apps(&self) -> Result<BTreeMap<String, App>> {
+        Ok(self.cluster.pods(&self.namespace)?.iter().filter_map(App::of).collect())
+    }
+
+    /// `excused` has the restart count with which each pod comes back from a reboot. Below it, its status is stale.
+    fn measure(
+        &self,
+        began: Instant,
+        limit: Duration,
+        excused: &BTreeMap<String, u64>,
+        mut progress: impl FnMut(Progress),
+    ) -> Result<Measurement> {
+        let pods = self.fleet.pods();
+        let mut ready_since = BTreeMap::new();
+        loop {
+            let mut apps = match self.apps() {
+                Ok(apps) => apps,
+                Err(error) if began.elapsed() >= limit => return Err(error).context("cannot watch the fleet"),
+                Err(_) => {
+                    thread::sleep(POLL_PERIOD);
+                    continue;
+                }
+            };
+            let elapsed = began.elapsed();
+            let excused = |pod: &String| excused.get(pod).copied().unwrap_or(0);
+            apps.retain(|pod, app| app.restarts >= excused(pod));
+            ready_since = (apps.iter().filter(|(_, app)| app.ready))
+                .map(|(pod, _)| (pod.clone(), ready_since.get(pod).copied().unwrap_or(elapsed)))
+                .collect();
+
+            let ready = ready_since.len();
+            let starting = apps.values().filter(|app| app.running && !app.ready).count();
+            let restarts = apps.iter().map(|(pod, app)| app.restarts - excused(pod)).sum();
+            progress(Progress { elapsed, pods, ready, starting, restarts });
+            if ready >= pods || elapsed >= limit {
+                let all_ready = (ready >= pods).then_some(elapsed);
+                let mean_ready = all_ready.and(ready_since.values().sum::<Duration>().checked_div(ready as u32));
+                return Ok(Measurement {
+                    pods,
+                    ready,
+                    restarts,
+                    all_ready,
+                    mean_ready,
+                    elapsed,
+                    floor: self.fleet.floor(),
+                });
+            }
+            thread::sleep(POLL_PERIOD);
+        }
+    }
+}
+
+struct App {
+    ready: bool,
+    running: bool,
+    restarts: u64,
+}
+
+impl App {
+    fn of(pod: &Value) -> Option<(String, Self)> {
+        let status =
+            pod["status"]["containerStatuses"].as_array()?.iter().find(|status| status["name"] == CONTAINER)?;
+        let app = Self {
+            ready: status["ready"] == true,
+            running: status["state"]["running"].is_object(),
+            restarts: status["restartCount"].as_u64()?,
+        };
+        Some((pod["metadata"]["name"].as_str()?.to_owned(), app))
+    }
+}

@@ -1,0 +1,21 @@
+//! A real one-node Kubernetes cluster for tests, benchmarks and the demo, with fleets of slow starters to run on it.
+//!
+//! Everything blocks, and talks to the cluster through `kubectl` and `helm`, as an operator would. The crate is empty
+//! on systems other than Linux.
+#![cfg(target_os = "linux")]
+
+mod cluster;
+mod command;
+mod dist;
+mod fleet;
+mod image;
+mod tools;
+mod wait;
+
+pub use cluster::{Cluster, ContainerUsage, NODE_ADDRESS, NODE_NAME, Options, REGISTRY, is_root};
+pub use command::{Run, cargo, workspace_root};
+pub use dist::Dist;
+pub use fleet::{DeployedFleet, Fleet, Measurement, Probes, Progress, SLOW_STARTER_IMAGE, Service};
+pub use image::{Blob, Image};
+pub use rustix::process::Signal;
+pub use wait::{wait_for, wait_for_value};

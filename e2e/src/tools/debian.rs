@@ -1,0 +1,30 @@
+//! Packages from the machine's own apt sources.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::Run;
+
+/// Unpacks `package` into `directory`. None of its scripts run, so it adds no service and no user.
+pub(super) fn unpack(package: &str, directory: &Path) -> Result<()> {
+    let download = tempfile::tempdir()?;
+    apt_get(&["download", package], download.path())?;
+    let file = fs::read_dir(download.path())?.next().with_context(|| format!("apt did not download {package}"))??;
+    Command::new("dpkg-deb").arg("--extract").arg(file.path()).arg(directory).run().map(drop)
+}
+
+pub(super) fn install(package: &str) -> Result<()> {
+    apt_get(&["install", "--yes", "--no-install-recommends", package], Path::new("/"))
+}
+
+fn apt_get(arguments: &[&str], directory: &Path) -> Result<()> {
+    ensure!(which::which("apt-get").is_ok(), "this machine has no apt-get: install it with your package manager");
+    let run = |arguments: &[&str]| {
+        Command::new("apt-get").args(arguments).current_dir(directory).env("DEBIAN_FRONTEND", "noninteractive").run()
+    };
+    // A fresh machine has no package lists, and an old one has lists of files that are gone.
+    run(arguments).or_else(|_| run(&["update"]).and_then(|_| run(arguments))).map(drop)
+}

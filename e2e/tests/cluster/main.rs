@@ -1,0 +1,31 @@
+//! Tests on the embedded cluster. They are modules of one binary, so that it is linked once.
+//!
+//! Slow tests are marked `#[ignore]`, and run by `cargo xtask test --full`.
+#![cfg(target_os = "linux")]
+
+mod harness;
+
+use std::io::Write;
+use std::sync::{Mutex, PoisonError};
+use std::{env, io, thread};
+
+use anyhow::{Result, ensure};
+use rampmeter_e2e::{Cluster, is_root};
+
+/// Runs `test` on a fresh cluster with a node, and prints the cluster's diagnostics if it fails.
+fn on_cluster(test: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
+    as_root(|| Cluster::start()?.diagnosed(test))
+}
+
+/// Runs `test` while no other runs, since all clusters give their pods the same core. Without root it is skipped.
+fn as_root(test: impl FnOnce() -> Result<()>) -> Result<()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    if !is_root() {
+        ensure!(env::var_os("CI").is_none(), "cluster tests need root, and are never skipped when CI is set");
+        // The test runner would swallow `eprintln!`.
+        writeln!(io::stderr(), "skipped, needs root: {}", thread::current().name().unwrap_or("a cluster test"))?;
+        return Ok(());
+    }
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    test()
+}
