@@ -1,0 +1,57 @@
+//! `cargo xtask bench`: tables for people, then one line of JSON for programs.
+
+mod waiter;
+mod wake;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use rampmeter_e2e::{Dist, Fleet};
+use serde_json::Map;
+
+use self::wake::{Scenario, Trigger};
+use crate::table::{wake_row, wake_table};
+use crate::{Baseline, Benchmark, host};
+
+pub fn run(only: Option<Benchmark>, runs: u32, baseline: Baseline) -> Result<()> {
+    host::require_cluster_support()?;
+    // Built first, because a build beside a run would skew it.
+    Dist::build()?;
+
+    let mut wakes = wake_table(&["Benchmark", "Run"]);
+    let mut waiters = None;
+    let mut figures = Map::new();
+    for benchmark in only.map_or_else(|| Benchmark::value_variants().to_vec(), |only| vec![only]) {
+        let name = name_of(benchmark);
+        let (fleet, trigger) = match benchmark {
+            Benchmark::Morning => (Fleet::morning(), Trigger::ScaleUp),
+            Benchmark::Legacy => (Fleet::legacy(), Trigger::ScaleUp),
+            Benchmark::Mixed => (Fleet::mixed(), Trigger::ScaleUp),
+            Benchmark::Reboot => (Fleet::morning(), Trigger::Reboot),
+            Benchmark::Calm => (Fleet::calm(), Trigger::ScaleUp),
+            Benchmark::Waiter => {
+                let cost = waiter::measure(runs)?;
+                waiters = Some(cost.table());
+                figures.insert(name, cost.json());
+                continue;
+            }
+        };
+        let comparison = Scenario { name: &name, fleet, trigger }.compare(baseline, runs)?;
+        wakes.add_row(wake_row(&[&name, &name_of(baseline)], &comparison.baseline.summary()));
+        wakes.add_row(wake_row(&[&name, "paced"], &comparison.paced.summary()));
+        figures.insert(name, comparison.json(&name_of(baseline)));
+    }
+
+    if !wakes.is_empty() {
+        println!("\n{wakes}\n\nTimes are medians and restarts are the worst run's, of {runs}.");
+        println!("A baseline has no rampmeter installed, and is not repeated once it has run out of time.");
+    }
+    if let Some(table) = waiters {
+        println!("\n{table}");
+    }
+    println!("\n{}", serde_json::to_string(&figures)?);
+    Ok(())
+}
+
+fn name_of(choice: impl ValueEnum) -> String {
+    choice.to_possible_value().expect("no choice is hidden").get_name().to_owned()
+}

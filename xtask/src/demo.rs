@@ -1,0 +1,48 @@
+//! `cargo xtask demo`: one fleet woken twice on a real node, without and with rampmeter.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use rampmeter_e2e::{Cluster, Dist, Fleet};
+
+use crate::table::{wake_row, wake_table};
+use crate::{host, progress};
+
+/// Longer than the paced wake should take, so that the comparison is fair.
+const UNPACED_LIMIT: Duration = Duration::from_secs(90);
+const PACED_LIMIT: Duration = Duration::from_secs(300);
+
+pub fn run() -> Result<()> {
+    host::require_cluster_support()?;
+    eprintln!("Building rampmeter.");
+    Dist::build()?;
+    eprintln!("Starting a one-node Kubernetes cluster. It is removed at the end, or on Ctrl-C.");
+    let fleet = Fleet::morning();
+    let (unpaced, paced) = Cluster::start()?.diagnosed(|cluster| {
+        let deployed = fleet.deploy(cluster, "demo")?;
+        let service = &fleet.services[0];
+        eprintln!(
+            "\n{} pods share one core. Each needs {:?} of it to start, and its probe kills it after {:?}.",
+            fleet.pods(),
+            service.startup_cpu,
+            service.patience
+        );
+        eprintln!("Waking them all at once, for {UNPACED_LIMIT:?} at most.");
+        let unpaced = deployed.wake(UNPACED_LIMIT, progress::display("unpaced"))?;
+
+        eprintln!("\nScaling them to zero, and installing the chart.");
+        deployed.sleep()?;
+        cluster.install_chart(&[])?;
+        eprintln!("Waking the same Deployments again.");
+        Ok((unpaced, deployed.wake(PACED_LIMIT, progress::display("paced  "))?))
+    })?;
+
+    let mut table = wake_table(&[""]);
+    table.add_rows([wake_row(&["Without rampmeter"], &unpaced), wake_row(&["With rampmeter"], &paced)]);
+    println!(
+        "\n{table}\n\nThe floor is the {:?} of CPU time that the starts need: no wake can be quicker.",
+        fleet.floor()
+    );
+    ensure!(paced.all_ready.is_some(), "the paced fleet was not Ready within {PACED_LIMIT:?}");
+    Ok(())
+}

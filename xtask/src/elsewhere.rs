@@ -1,0 +1,20 @@
+//! The commands that need Linux, on other systems: each says what to do instead.
+
+pub mod bench {
+    pub fn run(_: Option<crate::Benchmark>, _: u32, _: crate::Baseline) -> anyhow::Result<()> {
+        crate::host::require_cluster_support()
+    }
+}
+
+pub mod demo {
+    pub use crate::host::require_cluster_support as run;
+}
+
+pub mod dist {
+    pub fn run() -> anyhow::Result<()> {
+        anyhow::bail!(
+            "the static binary can be built only on Linux.\n\
+             Build the image from the Containerfile, and package the chart with `helm package charts/rampmeter`."
+        )
+    }
+}

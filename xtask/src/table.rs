@@ -1,0 +1,40 @@
+//! Measurements as Markdown tables, which read well in a terminal and paste into the docs.
+
+use std::time::Duration;
+
+use comfy_table::Table;
+use comfy_table::presets::ASCII_MARKDOWN;
+use rampmeter_e2e::Measurement;
+
+const WAKE_COLUMNS: [&str; 5] = ["Ready", "All Ready", "Over floor", "Mean Ready", "Restarts"];
+
+pub fn table(header: &[&str]) -> Table {
+    let mut table = Table::new();
+    table.load_preset(ASCII_MARKDOWN).set_header(header);
+    table
+}
+
+/// A table whose rows are `labels` followed by a wake's figures.
+pub fn wake_table(labels: &[&str]) -> Table {
+    table(&[labels, &WAKE_COLUMNS].concat())
+}
+
+pub fn wake_row(labels: &[&str], wake: &Measurement) -> Vec<String> {
+    let figures = [
+        format!("{} of {}", wake.ready, wake.pods),
+        wake.all_ready.map_or_else(|| format!("not in {} s", wake.elapsed.as_secs()), seconds),
+        // With next to no work to do, the ratio would only show the cluster's latency.
+        wake.over_floor().filter(|_| wake.floor.as_secs() > 0).map_or("-".into(), |ratio| format!("{ratio:.2}")),
+        wake.mean_ready.map_or("-".into(), seconds),
+        wake.restarts.to_string(),
+    ];
+    labels.iter().map(|label| label.to_string()).chain(figures).collect()
+}
+
+fn seconds(time: Duration) -> String {
+    format!("{:.1} s", time.as_secs_f64())
+}
+
+pub fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}

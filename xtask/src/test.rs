@@ -1,0 +1,43 @@
+//! `cargo xtask test`: the one gate, cheapest check first.
+
+use std::env;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{dist, host};
+
+pub fn run(full: bool) -> Result<()> {
+    let cluster_support = host::require_cluster_support();
+    if env::var_os("CI").is_some() {
+        host::require_cluster_support().context("cluster tests are never skipped when CI is set")?;
+    }
+
+    cargo("fmt --all --check")?;
+    cargo("clippy --workspace --all-targets -- -D warnings")?;
+    // The product apart from the tooling, whose dependencies would switch on features that a release lacks.
+    cargo("test")?;
+    if env::var_os("RAMPMETER_CASES").is_some() {
+        cargo("test --tests -- --ignored upstream_cases")?;
+    }
+    cargo("test --package rampmeter-e2e --package xtask --lib --bins")?;
+
+    if let Err(reason) = cluster_support {
+        eprintln!("\nSKIPPED the cluster tests: {reason}");
+        return Ok(());
+    }
+    dist::run()?;
+    let slow = if full { " --include-ignored" } else { "" };
+    cargo(&format!("test --package rampmeter-e2e --test cluster -- --test-threads=1{slow}"))
+}
+
+fn cargo(arguments: &str) -> Result<()> {
+    eprintln!("\n$ cargo {arguments}");
+    #[cfg(target_os = "linux")]
+    let mut cargo = rampmeter_e2e::cargo();
+    #[cfg(not(target_os = "linux"))]
+    let mut cargo = std::process::Command::new(env!("CARGO"));
+    cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    let status = cargo.args(arguments.split(' ')).status().context("cannot run cargo")?;
+    ensure!(status.success(), "`cargo {arguments}` failed ({status})");
+    Ok(())
+}
