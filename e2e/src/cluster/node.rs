@@ -122,7 +122,7 @@ impl Cluster {
             },
         }]});
         self.sandbox.write("cni/pods.conflist", network.to_string())?;
-        let plain_http = format!("server = \"http://{REGISTRY}\"\n");
+        let plain_http = format!("server = \"http://{REGISTRY}\"\n[host.\"http://{REGISTRY}\"]\n");
         self.sandbox.write(&format!("registries/{REGISTRY}/hosts.toml"), plain_http)?;
 
         let (directory, plugins) = (self.directory().display(), tools::cni_plugins()?);
@@ -160,6 +160,8 @@ registry = {{ config_path = "{directory}/registries" }}
             "authorization": {"mode": "AlwaysAllow"},
             "volumePluginDir": self.directory().join("flex"),
             "resolvConf": "",
+            // Nothing answers there, but without an address every pod's events are buried in warnings.
+            "clusterDNS": ["10.96.0.10"],
             "makeIPTablesUtilChains": false,
             // A developer's machine may have swap and a nearly full disk, and no image could be pulled again.
             "failSwapOn": false,

@@ -115,15 +115,18 @@ fn nothing_is_left_after_the_owner_is_killed() -> Result<()> {
 
 #[test]
 #[ignore = "slow"]
-fn a_fleet_wakes_comes_back_from_a_reboot_and_sleeps() -> Result<()> {
+fn a_fleet_wakes_sleeps_and_comes_back_from_a_reboot() -> Result<()> {
     on_cluster(|cluster| {
         let fleet = Fleet { services: vec![quick_starter(3)] }.deploy(cluster, "fleet")?;
-        for measurement in [fleet.wake(TIMEOUT, |_| {})?, fleet.reboot(TIMEOUT, |_| {})?] {
+        let woken = fleet.wake(TIMEOUT, |_| {})?;
+        fleet.sleep()?;
+        fleet.wake_in_turn()?;
+        for measurement in [woken, fleet.reboot(TIMEOUT, |_| {})?] {
             assert_eq!((measurement.ready, measurement.restarts), (3, 0), "{measurement:?}");
             assert!(measurement.over_floor() > Some(1.0), "{measurement:?}");
         }
         assert_pods_share_one_core(cluster);
-        fleet.sleep()
+        Ok(())
     })
 }
 
