@@ -15,7 +15,8 @@ mod progress;
 mod table;
 mod test;
 
-use anyhow::Result;
+use std::process::ExitCode;
+
 use clap::{Parser, ValueEnum};
 #[cfg(not(target_os = "linux"))]
 use elsewhere::{bench, demo, dist};
@@ -71,11 +72,16 @@ enum Baseline {
     LongProbes,
 }
 
-fn main() -> Result<()> {
-    match Command::parse() {
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
         Command::Demo => demo::run(),
         Command::Test { full } => test::run(full),
         Command::Bench { name, runs, baseline } => bench::run(name, runs, baseline),
         Command::Dist => dist::run(),
+    };
+    if let Err(error) = outcome {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
     }
+    ExitCode::SUCCESS
 }

@@ -24,7 +24,7 @@ pub fn display(label: &str) -> impl FnMut(Progress) {
             bar.set_message(state);
         } else if elapsed >= next_line || ready == pods {
             eprintln!("{label} {state}");
-            next_line += LINE_PERIOD;
+            next_line = elapsed + LINE_PERIOD;
         }
     }
 }
