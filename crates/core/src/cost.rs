@@ -1,0 +1,143 @@
+//! What one start costs, in milliseconds of CPU time: declared, learned from replicas, or guessed with caution.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::share::Budget;
+use crate::{Millis, Pod, SECOND};
+
+/// Three figures, because the price of an error depends on the question.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Cost {
+    /// For keeping the CPU fed, where too high a figure leaves it idle.
+    pub expected: f64,
+    /// What the start may take from others.
+    pub cautious: f64,
+    /// What the start itself must have room for.
+    pub worst: f64,
+    pub known: bool,
+}
+
+/// The bounds that one start puts on its cost. A probe only tells that the work ended between two of its tries.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sample {
+    pub least: f64,
+    pub most: f64,
+}
+
+/// Starts of one workload differ by about this much, and so does our view of them.
+const SPREAD: f64 = 1.25;
+const SAMPLES_KEPT: usize = 5;
+/// The cost to expect of the first unknown start on a node. One that takes longer soon shows it.
+const FIRST_GUESS: f64 = 2000.0;
+
+// An unknown start is guessed at as its strain: the part of its patience that it needs when it runs alone.
+/// With nothing to compare it with. Above a half, so that two such starts never run together.
+const BLIND_STRAIN: f64 = 0.6;
+/// The least to assume, however light its neighbours turned out to be.
+const CAUTIOUS_STRAIN: f64 = 0.25;
+const WORST_STRAIN: f64 = 0.45;
+const HIGHEST_STRAIN: f64 = 0.8;
+/// More patience than this says that the owner was generous, not that the start is long.
+const LONGEST_TELLING_PATIENCE: Millis = 120 * SECOND;
+/// Stands in for the patience of a pod that no probe kills.
+const NOMINAL_PATIENCE: Millis = 15 * SECOND;
+
+impl Sample {
+    /// The middle, unless the bounds are so wide that the probe mostly slept.
+    fn expected(&self) -> f64 {
+        self.least + ((self.most - self.least) / 2.0).min(self.least.max(FIRST_GUESS))
+    }
+}
+
+fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values.get(values.len().saturating_sub(1) / 2).copied()
+}
+
+#[derive(Debug, Default)]
+struct Profile {
+    pods: usize,
+    samples: VecDeque<Sample>,
+    cost: Option<Cost>,
+}
+
+/// What has been learned of each workload. A profile lasts while its workload has a pod.
+#[derive(Debug, Default)]
+pub(crate) struct Profiles(BTreeMap<u64, Profile>);
+
+impl Profiles {
+    pub fn add_pod(&mut self, workload: u64) {
+        self.0.entry(workload).or_default().pods += 1;
+    }
+
+    pub fn remove_pod(&mut self, workload: u64) {
+        if let Some(profile) = self.0.get_mut(&workload) {
+            profile.pods -= 1;
+            if profile.pods == 0 {
+                self.0.remove(&workload);
+            }
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Bad news counts at once, and good news when most starts agree.
+    pub fn learn(&mut self, workload: u64, sample: Sample) {
+        let Some(Profile { samples, cost, .. }) = self.0.get_mut(&workload) else { return };
+        samples.push_front(sample);
+        samples.truncate(SAMPLES_KEPT);
+        let expected = median(samples.iter().map(Sample::expected)).unwrap_or_default().max(sample.least);
+        let cautious = median(samples.iter().map(|sample| sample.most)).unwrap_or_default().max(sample.expected());
+        *cost = Some(Cost { expected, cautious, worst: cautious * SPREAD, known: true });
+    }
+
+    fn known(&self, pod: &Pod) -> Option<Cost> {
+        let declared = pod.declared_cost.map(|cost| cost as f64);
+        let declared = declared.map(|cost| Cost { expected: cost, cautious: cost, worst: cost * SPREAD, known: true });
+        declared.or_else(|| self.0.get(&pod.workload)?.cost)
+    }
+}
+
+/// Prices the pods of one node, judging unknown workloads by the known ones there.
+pub(crate) struct Pricer<'a> {
+    profiles: &'a Profiles,
+    budget: Budget,
+    usual_cost: Option<f64>,
+    highest_strain: Option<f64>,
+}
+
+impl<'a> Pricer<'a> {
+    /// Only paced pods are compared, since a node's daemons are nothing like its apps.
+    pub fn new<'p>(profiles: &'a Profiles, budget: Budget, pods: impl Iterator<Item = &'p Pod>) -> Self {
+        let known: Vec<_> = pods
+            .filter(|pod| pod.has_waiter)
+            .filter_map(|pod| profiles.known(pod).map(|cost| (cost.expected, cost.expected / allowance(budget, pod))))
+            .collect();
+        Self {
+            profiles,
+            budget,
+            usual_cost: median(known.iter().map(|&(cost, _)| cost)),
+            highest_strain: known.iter().map(|&(_, strain)| strain).reduce(f64::max),
+        }
+    }
+
+    pub fn cost(&self, pod: &Pod) -> Cost {
+        self.profiles.known(pod).unwrap_or_else(|| {
+            let part = |strain: f64| strain.min(HIGHEST_STRAIN) * allowance(self.budget, pod);
+            let (cautious, worst) = match self.highest_strain {
+                Some(seen) => (part(seen.max(CAUTIOUS_STRAIN)), part((seen * SPREAD).max(WORST_STRAIN))),
+                None => (part(BLIND_STRAIN), part(BLIND_STRAIN)),
+            };
+            Cost { expected: self.usual_cost.unwrap_or(FIRST_GUESS).min(cautious), cautious, worst, known: false }
+        })
+    }
+}
+
+/// The CPU time that a pod could use, alone on the node, before its probes kill it.
+fn allowance(budget: Budget, pod: &Pod) -> f64 {
+    let patience = pod.patience.kills_after.unwrap_or(NOMINAL_PATIENCE).clamp(SECOND, LONGEST_TELLING_PATIENCE);
+    patience as f64 * budget.alone(&pod.share)
+}

@@ -1,0 +1,153 @@
+//! One pod on a node: where it is on its way to Ready, and the ticket that it has or is about to get.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use crate::cost::Cost;
+use crate::forecast::Job;
+use crate::start::{LONG_STATUS_LAG, Start, time_allowed};
+use crate::ticket::LONGEST_HOLD;
+use crate::{MINUTE, Millis, Order, Pod, Reason, SECOND, Ticket};
+
+/// From deciding on a release to the app's first instruction: the kubelet refreshes the ticket, then sees the exit.
+pub(super) const RELEASE_LATENCY: Millis = 2200;
+/// An app that isn't running this long after its waiter left is waiting for its image.
+const LONGEST_LAUNCH: Millis = 4 * SECOND;
+const LONGEST_PULL: Millis = 30 * MINUTE;
+/// How long a release may go unanswered before it is taken back.
+const LONGEST_ANSWER: Millis = 30 * SECOND;
+/// Covers a ticket's way to the waiter, with room for one failed write.
+const RENEWAL_MARGIN: Millis = 5 * SECOND;
+
+#[derive(Clone, Debug)]
+pub(super) enum Phase {
+    /// Its waiter has yet to run.
+    Arriving,
+    Held,
+    Launching,
+    Starting(Start),
+    /// It asks nothing of the node's budget.
+    Settled,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub pod: Pod,
+    pub phase: Phase,
+    pub phase_since: Millis,
+    /// A release counts from when it is decided, so this runs ahead of `pod.ticket`.
+    pub ticket: Option<Ticket>,
+    pub ticket_since: Millis,
+    /// We decided on `ticket`, and the watch has not shown it yet.
+    pub unconfirmed: bool,
+    /// No ticket is issued before this.
+    pub retry_at: Millis,
+    /// The pod has had its Event for this hold.
+    pub explained: bool,
+    /// Starts in a row that ended short of Ready.
+    pub failed_starts: u32,
+    /// Its last start shared the CPU and has not been followed by Ready.
+    pub was_crowded: bool,
+}
+
+impl Entry {
+    pub fn new(now: Millis, pod: Pod) -> Self {
+        Self {
+            ticket: pod.ticket.clone(),
+            pod,
+            phase: Phase::Settled,
+            phase_since: now,
+            ticket_since: now,
+            unconfirmed: false,
+            retry_at: 0,
+            explained: false,
+            failed_starts: 0,
+            was_crowded: false,
+        }
+    }
+
+    pub fn enter(&mut self, now: Millis, phase: Phase) {
+        (self.phase, self.phase_since, self.explained) = (phase, now, false);
+    }
+
+    /// Takes the ticket that the cluster shows as the truth, unless one of ours is on its way.
+    pub fn reconcile_ticket(&mut self, now: Millis) {
+        if self.pod.ticket == self.ticket {
+            self.unconfirmed = false;
+        } else if !self.unconfirmed {
+            (self.ticket, self.ticket_since) = (self.pod.ticket.clone(), now);
+        }
+    }
+
+    pub fn order(&self) -> Option<Order> {
+        self.ticket.as_ref().map(|ticket| ticket.order)
+    }
+
+    pub fn has_reason(&self, reason: Reason) -> bool {
+        self.ticket.as_ref().is_some_and(|ticket| ticket.reason == Some(reason))
+    }
+
+    pub fn idle_turn(&self) -> Option<u32> {
+        if let (Phase::Held, Some(Order::Idle { turn })) = (&self.phase, self.order()) { Some(turn) } else { None }
+    }
+
+    pub fn is_released(&self) -> bool {
+        matches!(self.phase, Phase::Held | Phase::Arriving) && self.order() == Some(Order::Go)
+    }
+
+    pub fn is_queued(&self) -> bool {
+        matches!(self.phase, Phase::Held | Phase::Arriving) && !self.is_released()
+    }
+
+    /// Since when the waiter has had its present ticket, as far as we know.
+    fn ticket_read(&self) -> Millis {
+        self.ticket_since.max(self.phase_since)
+    }
+
+    pub fn is_unanswered(&self, now: Millis) -> bool {
+        self.is_released() && now >= self.ticket_read() + LONGEST_ANSWER
+    }
+
+    pub fn is_pulling(&self, now: Millis) -> bool {
+        matches!(self.phase, Phase::Launching) && now >= self.phase_since + LONGEST_LAUNCH
+    }
+
+    pub fn start(&self) -> Option<&Start> {
+        if let Phase::Starting(start) = &self.phase { Some(start) } else { None }
+    }
+
+    /// When it stops counting if nothing else happens.
+    pub fn expires(&self) -> Option<Millis> {
+        match &self.phase {
+            Phase::Starting(start) => Some(start.expires()),
+            Phase::Launching => Some(self.phase_since + LONGEST_PULL),
+            _ => None,
+        }
+    }
+
+    pub fn needs_renewal(&self, now: Millis) -> bool {
+        let Some(ticket) = self.ticket.as_ref().filter(|ticket| ticket.hold_ms <= LONGEST_HOLD) else { return true };
+        let ends = self.ticket_since.max(self.phase_since.saturating_sub(LONG_STATUS_LAG)) + ticket.hold_ms;
+        matches!(self.phase, Phase::Held) && now + RENEWAL_MARGIN >= ends
+    }
+
+    /// Its start as it would be if it began `begins` from now.
+    pub fn future_job(&self, cost: Cost, begins: Millis) -> Job {
+        Job { share: self.pod.share, begins: begins as f64, left: cost, time_allowed: time_allowed(self.pod.patience) }
+    }
+
+    /// How soon its app should begin, if it has been let go and doesn't run yet.
+    pub fn begins_in(&self, now: Millis) -> Option<Millis> {
+        match self.phase {
+            Phase::Launching => Some(1),
+            _ if self.is_released() => Some((self.ticket_read() + RELEASE_LATENCY).saturating_sub(now).max(1)),
+            _ => None,
+        }
+    }
+
+    /// Uniform on `[0, 1)`, and the same for every controller that looks at this pod.
+    pub fn draw(&self) -> f64 {
+        let mut hasher = DefaultHasher::new();
+        self.pod.id.hash(&mut hasher);
+        (hasher.finish() >> 11) as f64 / (1u64 << 53) as f64
+    }
+}

@@ -1,0 +1,38 @@
+//! The order in which a node's pods are offered a release.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use super::Node;
+use super::entry::{Entry, Phase};
+use crate::cost::{Cost, Pricer};
+use crate::{Millis, PodId};
+
+pub(super) struct Queued {
+    pub id: PodId,
+    pub cost: Cost,
+    /// Its waiter runs, and we can write to it.
+    pub can_go: bool,
+}
+
+/// Higher priority first. Then pods with idle tickets, which may be leaving already; then oldest first, except that
+/// replicas of an unknown workload let one of their number show the cost.
+pub(super) fn order(node: &Node, now: Millis, pricer: &Pricer) -> Vec<Queued> {
+    let (mut queued, others): (Vec<&Entry>, Vec<&Entry>) = node.entries.values().partition(|entry| entry.is_queued());
+    let can_go = |entry: &Entry| matches!(entry.phase, Phase::Held) && now >= entry.retry_at;
+    let rank = |entry: &Entry| (Reverse(entry.pod.priority), entry.idle_turn().unwrap_or(u32::MAX));
+    queued.sort_by_key(|entry| (!can_go(entry), rank(entry), entry.pod.created));
+
+    let under_way = others.iter().filter(|entry| !matches!(entry.phase, Phase::Settled));
+    let mut being_measured: BTreeSet<u64> = under_way.map(|entry| entry.pod.workload).collect();
+    let mut queued: Vec<_> = queued
+        .into_iter()
+        .map(|entry| {
+            let cost = pricer.cost(&entry.pod);
+            let follows = !being_measured.insert(entry.pod.workload) && !cost.known;
+            ((!can_go(entry), rank(entry), follows), Queued { id: entry.pod.id.clone(), cost, can_go: can_go(entry) })
+        })
+        .collect();
+    queued.sort_by_key(|&(key, _)| key);
+    queued.into_iter().map(|(_, queued)| queued).collect()
+}

@@ -1,0 +1,70 @@
+//! What the core knows of a pod. The controller caches nothing more.
+
+use std::sync::Arc;
+
+use crate::{Millis, Report, Share, Ticket};
+
+/// Enough to address a pod, and to tell it from a successor of the same name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PodId {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+    pub uid: Arc<str>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub id: PodId,
+    pub node: Arc<str>,
+    /// Equal for replicas, whose starts cost the same.
+    pub workload: u64,
+    /// Equal for pods that need the same images.
+    pub images: u64,
+    pub priority: i32,
+    /// Only compared with other pods' values.
+    pub created: i64,
+    pub share: Share,
+    pub patience: Patience,
+    /// The CPU time of one start, where the owner has stated it.
+    pub declared_cost: Option<Millis>,
+    /// Time spent held would count against a deadline of the pod's own.
+    pub has_deadline: bool,
+    pub has_waiter: bool,
+    /// `None` also where it can't be read.
+    pub ticket: Option<Ticket>,
+    pub report: Option<Report>,
+    pub stage: Stage,
+}
+
+/// What a pod's probes do while it starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Patience {
+    /// The soonest that they can kill a container that hasn't answered.
+    pub kills_after: Option<Millis>,
+    /// `None` where the pod is Ready as soon as it runs, which says nothing about its start.
+    pub ready_signal: Option<ReadySignal>,
+}
+
+/// The schedule of the probes that decide when a pod is Ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadySignal {
+    pub delay: Millis,
+    pub period: Millis,
+}
+
+/// A `run` counts containers' starts within the pod, and so changes with each restart and reboot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Nothing runs yet: the sandbox and volumes are being set up.
+    Preparing,
+    /// An init container or sidecar of the pod's own is starting.
+    Initializing { run: u32, age: Millis },
+    /// The waiter is running.
+    Waiting { run: u32 },
+    /// The waiter has gone, and the kubelet is pulling or creating the app.
+    Launching,
+    /// `ready_after` is how long the app took to be Ready, by the node's clock.
+    Running { run: u32, age: Millis, ready_after: Option<Millis> },
+    /// In back-off, failed, finished or being deleted.
+    Stopped,
+}

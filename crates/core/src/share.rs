@@ -1,0 +1,134 @@
+//! How the kernel divides a node's CPU among pods that all want it.
+//!
+//! The kubelet puts each Guaranteed pod beside two groups, one for all Burstable pods and one for all BestEffort pods.
+//! Each level is shared by weight, and what a limit leaves unused goes to the others.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tier {
+    Guaranteed,
+    Burstable,
+    BestEffort,
+}
+
+/// A pod's claim on the CPU, overhead included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub tier: Tier,
+    pub request_millicores: u64,
+    pub limit_millicores: Option<u64>,
+}
+
+/// Start-up code is mostly serial; compiler and collector threads add about one more core.
+const START_CORES: f64 = 2.0;
+
+/// The cgroup shares that the kubelet writes for a request.
+fn weight(request_millicores: u64) -> f64 {
+    (request_millicores.saturating_mul(1024) / 1000).clamp(2, 262_144) as f64
+}
+
+impl Share {
+    /// The cores that a start can use when nothing competes.
+    pub(crate) fn most_cores(&self) -> f64 {
+        let wanted = START_CORES.max(self.request_millicores as f64 / 1000.0);
+        // The kernel's smallest quota is 10 millicores.
+        self.limit_millicores.map_or(wanted, |limit| wanted.min(limit.max(10) as f64 / 1000.0))
+    }
+
+    /// The cores that a start uses even if it has only one thread.
+    pub(crate) fn least_cores(&self) -> f64 {
+        self.most_cores().min(1.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    pub cores: f64,
+    /// The requests of all Burstable pods on the node, starting or not: their sum is that group's weight.
+    pub burstable_millicores: u64,
+}
+
+impl Budget {
+    /// The cores that a start gets on an otherwise idle node.
+    pub fn alone(&self, share: &Share) -> f64 {
+        share.most_cores().min(self.cores)
+    }
+
+    /// The cores that each of these starts gets while all of them run.
+    pub fn divide(&self, shares: &[Share]) -> Vec<f64> {
+        let claim = |index: &usize| {
+            let share = &shares[*index];
+            Claim { weight: weight(share.request_millicores), most: share.most_cores() }
+        };
+        let members = |tier| (0..shares.len()).filter(|&index| shares[index].tier == tier).collect::<Vec<_>>();
+        let mut groups =
+            vec![(weight(self.burstable_millicores), members(Tier::Burstable)), (weight(0), members(Tier::BestEffort))];
+        groups.extend(members(Tier::Guaranteed).into_iter().map(|index| (claim(&index).weight, vec![index])));
+        let group_claims: Vec<_> = groups
+            .iter()
+            .map(|(weight, members)| Claim { weight: *weight, most: members.iter().map(|m| claim(m).most).sum() })
+            .collect();
+
+        let mut cores = vec![0.0; shares.len()];
+        for ((_, members), group_cores) in groups.iter().zip(fill(self.cores, &group_claims)) {
+            let claims: Vec<_> = members.iter().map(claim).collect();
+            for (&member, given) in members.iter().zip(fill(group_cores, &claims)) {
+                cores[member] = given;
+            }
+        }
+        cores
+    }
+}
+
+struct Claim {
+    weight: f64,
+    most: f64,
+}
+
+/// Serves the claims that are soonest satisfied first, so that their surplus passes on.
+fn fill(mut cores: f64, claims: &[Claim]) -> Vec<f64> {
+    let mut order: Vec<_> = claims.iter().enumerate().collect();
+    order.sort_by(|(_, a), (_, b)| (a.most / a.weight).total_cmp(&(b.most / b.weight)));
+    let mut weight: f64 = claims.iter().map(|claim| claim.weight).sum();
+    let mut given = vec![0.0; claims.len()];
+    for (index, claim) in order {
+        given[index] = claim.most.min(cores * claim.weight / weight);
+        cores -= given[index];
+        weight -= claim.weight;
+    }
+    given
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn divide(cores: f64, burstable_millicores: u64, shares: &[(Tier, u64, Option<u64>)]) -> Vec<u64> {
+        let shares: Vec<_> = shares
+            .iter()
+            .map(|&(tier, request_millicores, limit_millicores)| Share { tier, request_millicores, limit_millicores })
+            .collect();
+        Budget { cores, burstable_millicores }.divide(&shares).iter().map(|c| (c * 100.0).round() as u64).collect()
+    }
+
+    #[test]
+    fn a_large_request_starves_a_small_one() {
+        assert_eq!(divide(1.0, 1000, &[(Tier::Burstable, 990, None), (Tier::Burstable, 10, None)]), [99, 1]);
+    }
+
+    #[test]
+    fn what_a_limit_leaves_goes_to_the_others() {
+        assert_eq!(divide(1.0, 1000, &[(Tier::Burstable, 200, Some(200)), (Tier::Burstable, 10, None)]), [20, 80]);
+    }
+
+    #[test]
+    fn a_burstable_pod_borrows_the_weight_of_its_idle_neighbours() {
+        assert_eq!(divide(1.0, 3000, &[(Tier::Guaranteed, 1000, Some(1000)), (Tier::Burstable, 10, None)]), [25, 75]);
+    }
+
+    #[test]
+    fn best_effort_pods_get_only_what_is_left() {
+        let shares = [(Tier::Burstable, 500, None), (Tier::BestEffort, 0, None), (Tier::BestEffort, 0, None)];
+        assert_eq!(divide(1.0, 500, &shares), [100, 0, 0]);
+        assert_eq!(divide(3.0, 500, &shares), [200, 50, 50]);
+    }
+}

@@ -1,0 +1,154 @@
+//! One running start, and how much CPU it has had.
+//!
+//! Nothing on the node measures that for us. It is worked out from who else was starting, and corrected by probes and
+//! by waiters that saw the CPU idle.
+
+use std::collections::VecDeque;
+
+use crate::cost::{Cost, Sample};
+use crate::forecast::Job;
+use crate::{MINUTE, Millis, Patience, ReadySignal, SECOND, Share};
+
+/// How long the kubelet usually takes to tell of a change, and the most that we allow for.
+pub(crate) const STATUS_LAG: Millis = 500;
+pub(crate) const LONG_STATUS_LAG: Millis = 1500;
+/// "Well inside its patience": the rest is for what the model leaves out.
+const USABLE_PATIENCE: f64 = 0.9;
+/// How long a start counts if it has no probes at all.
+const SETTLING: Millis = 10 * SECOND;
+/// How long it counts if no probe kills it. It may be waiting for a peer that we hold.
+const UNWATCHED: Millis = MINUTE;
+const LONGEST_COUNT: Millis = 5 * MINUTE;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Start {
+    began: Millis,
+    /// This and `cost` are refreshed by the node as it learns more.
+    pub patience: Patience,
+    pub cost: Cost,
+    /// CPU time had so far, at recent points in time. Never empty.
+    served: VecDeque<(Millis, f64)>,
+    /// Until when it is taken to have stopped computing, because the CPU was seen idle.
+    quiet_until: Millis,
+    /// We saw it begin, so what it is served is its cost.
+    pub measurable: bool,
+    /// It has had less CPU than it would have had alone.
+    pub crowded: bool,
+}
+
+/// How long a start may take, if a probe would kill it.
+pub(crate) fn time_allowed(patience: Patience) -> Option<f64> {
+    patience.kills_after.map(|time| time as f64 * USABLE_PATIENCE - STATUS_LAG as f64)
+}
+
+impl Start {
+    /// For a start that we only now learn of, `served` is 0: that overstates what is left, which is the safe side.
+    pub fn new(began: Millis, served_from: Millis, patience: Patience, cost: Cost, measurable: bool) -> Self {
+        let served = VecDeque::from([(served_from, 0.0)]);
+        Self { began, patience, cost, served, quiet_until: 0, measurable, crowded: false }
+    }
+
+    /// When it stops counting, Ready or not.
+    pub fn expires(&self) -> Millis {
+        let time = match self.patience {
+            // The kill comes up to a period later than the soonest that it can.
+            Patience { kills_after: Some(time), ready_signal } => {
+                time.saturating_add(ready_signal.map_or(0, |signal| signal.period))
+            }
+            Patience { kills_after: None, ready_signal: Some(_) } => UNWATCHED,
+            Patience { kills_after: None, ready_signal: None } => SETTLING,
+        };
+        self.began + time.min(LONGEST_COUNT)
+    }
+
+    fn latest(&self) -> (Millis, f64) {
+        self.served[self.served.len() - 1]
+    }
+
+    fn served_at(&self, time: Millis) -> f64 {
+        match self.served.partition_point(|&(at, _)| at <= time) {
+            0 => self.served[0].1,
+            next if next == self.served.len() => self.latest().1,
+            next => {
+                let ((from, before), (to, after)) = (self.served[next - 1], self.served[next]);
+                before + (after - before) * (time - from) as f64 / (to - from) as f64
+            }
+        }
+    }
+
+    pub fn serve(&mut self, until: Millis, cores: f64) {
+        let (last, served) = self.latest();
+        if until > last {
+            self.served.push_back((until, served + cores * (until - last) as f64));
+        }
+        let needed = self.patience.ready_signal.map_or(0, |signal| signal.period) + 2 * LONG_STATUS_LAG;
+        while self.served.len() > 2 && self.served[1].0 + needed < until {
+            self.served.pop_front();
+        }
+    }
+
+    /// The CPU time that it had had at a probe which it must have failed, if its answer reaches us within `lag`.
+    fn proven_need(&self, now: Millis, lag: Millis) -> f64 {
+        let Some(ReadySignal { delay, period }) = self.patience.ready_signal else { return 0.0 };
+        let failed_probe = now.saturating_sub(period + lag);
+        if failed_probe < self.began + delay { 0.0 } else { self.served_at(failed_probe) }
+    }
+
+    /// What is left. A start that has outrun a figure is taken to have a good part of the way still to go.
+    pub fn left(&self, now: Millis) -> Cost {
+        let (served, proven) = (self.latest().1, self.proven_need(now, LONG_STATUS_LAG));
+        let left = |total: f64, overrun: f64| if proven > total { overrun } else { (total - served).max(0.0) };
+        let expected = left(self.cost.expected, proven * 0.3);
+        let cautious = left(self.cost.cautious, proven * 0.3).max(expected);
+        let worst = left(self.cost.worst, proven * 0.5).max(cautious);
+        Cost { expected, cautious, worst, known: self.cost.known }
+    }
+
+    pub fn is_quiet(&self, now: Millis) -> bool {
+        now < self.quiet_until
+    }
+
+    /// `None` if it has nothing left to ask of the CPU.
+    pub fn job(&self, now: Millis, share: Share) -> Option<Job> {
+        let left = self.left(now);
+        let time_allowed = time_allowed(self.patience).map(|time| time - now.saturating_sub(self.began) as f64);
+        (!self.is_quiet(now) && left.worst > 0.0).then_some(Job { share, begins: 0.0, left, time_allowed })
+    }
+
+    /// The CPU was idle at `time`, so this start was not computing. If its next probe fails all the same, it was
+    /// waiting for something, and counts again.
+    pub fn seen_idle(&mut self, time: Millis) {
+        if time < self.began + STATUS_LAG || self.is_quiet(time) {
+            return;
+        }
+        let served = self.served_at(time);
+        self.served.iter_mut().for_each(|point| point.1 = point.1.min(served));
+        self.quiet_until = match self.patience.ready_signal {
+            Some(ReadySignal { delay, period }) => time.max(self.began + delay) + period + 2 * LONG_STATUS_LAG,
+            None => Millis::MAX,
+        };
+    }
+
+    /// What it shows by turning Ready now, `took` after it began by the node's clock.
+    pub fn sample_at_ready(&self, now: Millis, took: Millis, share: Share) -> Option<Sample> {
+        // Events that were held up say nothing of who shared the CPU with whom.
+        let watched = now.saturating_sub(self.began);
+        let timely = took.abs_diff(watched) <= 2 * LONG_STATUS_LAG;
+        let unwatched = took.saturating_sub(watched + SECOND);
+        let most = self.latest().1 + unwatched as f64 * share.least_cores();
+        (self.measurable && timely).then(|| Sample { least: self.proven_need(now, 2 * STATUS_LAG).min(most), most })
+    }
+
+    /// What it shows by being over without ever having been seen Ready.
+    pub fn sample_at_end(&self, now: Millis) -> Option<Sample> {
+        let served = self.latest().1;
+        let out_of_patience = self.patience.kills_after.is_some_and(|time| now.saturating_sub(self.began) >= time);
+        let sample = match self.patience.ready_signal {
+            // Idle CPU is the only end that such a start has.
+            None if self.is_quiet(now) => Some(Sample { least: served / 2.0, most: served }),
+            Some(_) if out_of_patience && !self.is_quiet(now) => Some(Sample { least: served, most: 2.0 * served }),
+            _ => None,
+        };
+        sample.filter(|_| self.measurable)
+    }
+}

@@ -1,0 +1,209 @@
+//! The two messages between controller and waiter: the ticket out, and the report back.
+//!
+//! A waiter lives as long as its pod, so both formats outlast upgrades. Fields may be added within a version, and
+//! readers ignore those that they don't know. Neither carries a time of day, since the two ends' clocks differ.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{MINUTE, Millis, SECOND};
+
+const VERSION: u32 = 1;
+/// Several times what we write. Anything longer is not ours.
+const LONGEST_TEXT: usize = 4096;
+/// No single ticket holds for longer, whatever it says: a live controller renews.
+pub(crate) const LONGEST_HOLD: Millis = 10 * MINUTE;
+/// Long enough for a live controller to see the pod and answer.
+pub(crate) const FIRST_HOLD: Millis = 10 * SECOND;
+pub const DEFAULT_MAX_WAIT: Millis = 15 * MINUTE;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ticket {
+    #[serde(rename = "v")]
+    version: u32,
+    /// Makes a renewal differ from the ticket that it renews.
+    pub seq: u64,
+    #[serde(flatten)]
+    pub order: Order,
+    /// How long the order stands, from when the waiter reads it. After that the waiter paces itself.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub hold_ms: Millis,
+    /// How many pods on the node are ahead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    /// Left out where it is [`DEFAULT_MAX_WAIT`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_wait_ms: Option<Millis>,
+}
+
+fn is_zero(duration: &Millis) -> bool {
+    *duration == 0
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "order", rename_all = "camelCase")]
+pub enum Order {
+    Go,
+    /// Go once the node's CPU is idle, after letting `turn` other pods use an idle spell first.
+    Idle {
+        turn: u32,
+    },
+    Hold,
+}
+
+/// Why a ticket says what it says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Reason {
+    /// Stamped at creation; the controller has not seen the pod yet.
+    New,
+    /// The pods that are starting, or are ahead, keep the CPU fed.
+    Busy,
+    /// One more start could make a pod miss its patience.
+    Patience,
+    /// Released pods are still waiting for an image.
+    Image,
+    /// The pod has started. This hold waits for the node's next boot.
+    Started,
+    /// There is room on the node.
+    Room,
+    MaxWait,
+    /// The pod has a deadline of its own.
+    Deadline,
+    Paused,
+    /// An operator let it go.
+    Manual,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TicketError {
+    #[error("the ticket is longer than {LONGEST_TEXT} bytes")]
+    TooLong,
+    #[error("the ticket is garbled: {0}")]
+    Garbled(#[from] serde_json::Error),
+    #[error("the ticket has version {0}, and this release reads version {VERSION}")]
+    Version(u32),
+}
+
+impl Ticket {
+    pub(crate) fn new(order: Order, reason: Reason) -> Self {
+        Self { version: VERSION, seq: 0, order, hold_ms: 0, place: None, reason: Some(reason), max_wait_ms: None }
+    }
+
+    /// The hold that a pod is created with. It grows with `backlog`, the pods created just before it, which the
+    /// kubelet and the controller have to get through first.
+    pub fn first(backlog: usize, max_wait: Millis) -> Self {
+        let hold_ms = (FIRST_HOLD + 100 * backlog as Millis).min(MINUTE);
+        Self { hold_ms, ..Self::new(Order::Hold, Reason::New) }.with_max_wait(max_wait)
+    }
+
+    /// An operator's release, which no controller takes back.
+    pub fn manual(previous: Option<&Ticket>) -> Self {
+        Self::new(Order::Go, Reason::Manual).after(previous)
+    }
+
+    pub(crate) fn after(self, previous: Option<&Ticket>) -> Self {
+        Self { seq: previous.map_or(1, |ticket| ticket.seq.wrapping_add(1)), ..self }
+    }
+
+    pub(crate) fn with_max_wait(self, max_wait: Millis) -> Self {
+        Self { max_wait_ms: (max_wait != DEFAULT_MAX_WAIT).then_some(max_wait), ..self }
+    }
+
+    pub fn parse(text: &str) -> Result<Self, TicketError> {
+        if text.len() > LONGEST_TEXT {
+            return Err(TicketError::TooLong);
+        }
+        match serde_json::from_str::<Self>(text)? {
+            ticket if ticket.version == VERSION => Ok(ticket),
+            ticket => Err(TicketError::Version(ticket.version)),
+        }
+    }
+
+    pub fn to_text(&self) -> String {
+        serde_json::to_string(self).expect("a ticket is plain data")
+    }
+}
+
+/// The waiter's termination message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub went: Went,
+    pub waited_ms: Millis,
+    /// The CPU in use on the node as the waiter left, if it was watching.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub busy_millicores: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Went {
+    Ticket,
+    Idle,
+    SelfPaced,
+    Deadline,
+    Fault,
+    #[serde(other)]
+    Other,
+}
+
+impl Report {
+    pub fn parse(text: &str) -> Option<Self> {
+        serde_json::from_str(text).ok()
+    }
+
+    pub fn to_text(&self) -> String {
+        serde_json::to_string(self).expect("a report is plain data")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Live pods carry these. Add to the list; never change a line.
+    const VERSION_1: [&str; 4] = [
+        r#"{"v":1,"seq":0,"order":"hold","holdMs":10000,"reason":"new"}"#,
+        r#"{"v":1,"seq":1,"order":"hold","holdMs":21000,"place":7,"reason":"busy","maxWaitMs":60000}"#,
+        r#"{"v":1,"seq":2,"order":"idle","turn":1,"holdMs":15000,"place":0,"reason":"patience"}"#,
+        r#"{"v":1,"seq":3,"order":"go","reason":"manual"}"#,
+    ];
+
+    #[test]
+    fn version_1_tickets_are_read_whole() {
+        for text in VERSION_1 {
+            assert_eq!(Ticket::parse(text).unwrap().to_text(), text);
+        }
+    }
+
+    #[test]
+    fn unknown_fields_and_reasons_are_passed_over() {
+        let ticket = Ticket::parse(r#"{"v":1,"seq":1,"order":"go","reason":"eclipse","more":[1]}"#).unwrap();
+        assert_eq!((ticket.order, ticket.reason), (Order::Go, Some(Reason::Other)));
+    }
+
+    #[test]
+    fn an_unreadable_ticket_names_its_fault() {
+        let fault = |text: &str| Ticket::parse(text).unwrap_err().to_string();
+        assert!(fault(r#"{"v":2,"seq":1,"order":"go"}"#).contains("version 2"));
+        assert!(fault(r#"{"v":1,"seq":1,"order":"hold","holdMs":-1}"#).contains("garbled"));
+        assert!(fault(&"[".repeat(5000)).contains("longer than"));
+    }
+
+    #[test]
+    fn the_highest_sequence_number_has_a_successor() {
+        let forged = Ticket { seq: u64::MAX, ..Ticket::first(0, DEFAULT_MAX_WAIT) };
+        assert_eq!(Ticket::manual(Some(&forged)).seq, 0);
+    }
+
+    #[test]
+    fn a_version_1_report_is_read_whole() {
+        let text = r#"{"went":"selfPaced","waitedMs":1200,"busyMillicores":40}"#;
+        assert_eq!(Report::parse(text).unwrap().to_text(), text);
+    }
+}
