@@ -1,1 +1,11 @@
+//! Where rampmeter meets Kubernetes' objects: the public names, injection as a pure function, and pods and nodes
+//! turned into the core's types.
 
+pub mod inject;
+pub mod names;
+pub mod node;
+mod patience;
+pub mod pod;
+pub mod quantity;
+pub mod resources;
+mod stage;

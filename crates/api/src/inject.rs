@@ -1,0 +1,96 @@
+//! Injection: a pod in, a JSON patch out.
+//!
+//! The patch only adds what is ours, so fields of newer Kubernetes versions pass through untouched.
+
+mod container;
+mod exemption;
+
+use json_patch::Patch;
+use k8s_openapi::api::core::v1::{LimitRange, Pod};
+use rampmeter_core::{Reason, Ticket};
+use serde_json::{Value, json};
+
+use crate::names::{TICKET, TICKET_FILE, TICKET_VOLUME};
+use crate::node::ForeignNode;
+use crate::pod::{is_waiter, ticket};
+use crate::resources::ResourceList;
+pub use exemption::{Exemption, job_is_exempt};
+
+/// The waiter's image.
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub reference: String,
+    pub architectures: Vec<String>,
+    /// Secrets that every paced namespace has.
+    pub pull_secrets: Vec<String>,
+}
+
+/// The least that a LimitRange lets a container ask for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Minimums(Vec<ResourceList>);
+
+impl Minimums {
+    pub fn of(range: &LimitRange) -> Self {
+        let items = range.spec.iter().flat_map(|spec| &spec.limits).filter(|item| item.type_ == "Container");
+        Self(items.filter_map(|item| item.min.clone()).collect())
+    }
+}
+
+/// What injection needs to know beyond the pod.
+pub struct Surroundings<'a> {
+    pub namespace: &'a str,
+    pub image: &'a Image,
+    pub minimums: &'a [Minimums],
+    pub foreign_nodes: &'a [ForeignNode],
+    pub first_ticket: Ticket,
+}
+
+fn add(path: &str, value: Value) -> Value {
+    json!({"op": "add", "path": path, "value": value})
+}
+
+fn append<T>(path: &str, list: &Option<Vec<T>>, items: Vec<Value>) -> Vec<Value> {
+    match list {
+        None if !items.is_empty() => vec![add(path, items.into())],
+        _ => items.into_iter().map(|item| add(&format!("{path}/-"), item)).collect(),
+    }
+}
+
+fn stamp(pod: &Pod, ticket: &Ticket) -> Value {
+    match pod.metadata.annotations {
+        Some(_) => add(&format!("/metadata/annotations/{}", TICKET.replace('/', "~1")), ticket.to_text().into()),
+        None => add("/metadata/annotations", json!({TICKET: ticket.to_text()})),
+    }
+}
+
+/// A pod that has a waiter, from an earlier call or a copied spec, keeps it as it is: moved to the end, and with a
+/// first ticket in place of a copied one.
+pub fn inject(pod: &Pod, around: &Surroundings) -> Result<Patch, Exemption> {
+    let spec = pod.spec.as_ref().ok_or(Exemption::NoContainer)?;
+    let app = spec.containers.first().ok_or(Exemption::NoContainer)?;
+    exemption::check(pod, spec, app, around)?;
+
+    let mut operations = Vec::new();
+    let inits = spec.init_containers.as_deref().unwrap_or_default();
+    match inits.iter().position(is_waiter) {
+        Some(last) if last + 1 == inits.len() => {}
+        Some(index) => operations.push(
+            json!({"op": "move", "from": format!("/spec/initContainers/{index}"), "path": "/spec/initContainers/-"}),
+        ),
+        None => {
+            let field = json!({"fieldPath": format!("metadata.annotations['{TICKET}']")});
+            let items = json!([{"path": TICKET_FILE, "fieldRef": field}]);
+            let volume = json!({"name": TICKET_VOLUME, "downwardAPI": {"items": items}});
+            let has = |name: &String| spec.image_pull_secrets.iter().flatten().any(|secret| secret.name == *name);
+            let secrets = around.image.pull_secrets.iter().filter(|name| !has(name)).map(|name| json!({"name": name}));
+            let waiter = container::waiter(pod, spec, app, around);
+            operations.extend(append("/spec/initContainers", &spec.init_containers, vec![waiter]));
+            operations.extend(append("/spec/volumes", &spec.volumes, vec![volume]));
+            operations.extend(append("/spec/imagePullSecrets", &spec.image_pull_secrets, secrets.collect()));
+        }
+    }
+    if ticket(pod).is_none_or(|ticket| ticket.reason != Some(Reason::New)) {
+        operations.push(stamp(pod, &around.first_ticket));
+    }
+    Ok(serde_json::from_value(operations.into()).expect("the operations above are well formed"))
+}

@@ -1,0 +1,30 @@
+//! The names that users, charts and live pods depend on.
+
+/// A label: [`ENABLED`] or [`OBSERVE`] on a namespace, [`DISABLED`] on a pod.
+pub const PACING: &str = "rampmeter.dev/pacing";
+pub const ENABLED: &str = "enabled";
+pub const OBSERVE: &str = "observe";
+pub const DISABLED: &str = "disabled";
+
+/// A pod annotation.
+pub const TICKET: &str = "rampmeter.dev/ticket";
+/// A pod annotation: the CPU time that one start needs.
+pub const STARTUP_CPU: &str = "rampmeter.dev/startup-cpu";
+/// An annotation on the webhook configuration: `true` switches pacing off for the cluster.
+pub const PAUSED: &str = "rampmeter.dev/paused";
+/// The label that asks the webhook to show that it can be reached, and the annotation with which it answers.
+pub const PROBE: &str = "rampmeter.dev/probe";
+
+/// A label that a replica of the controller wears while it has another node to go to. The disruption budget selects it.
+pub const MOVABLE: &str = "rampmeter.dev/movable";
+
+/// The init container.
+pub const WAITER: &str = "rampmeter";
+pub const TICKET_VOLUME: &str = "rampmeter-ticket";
+/// The service account token's path. With the ticket mounted there, Kubernetes gives the waiter no token.
+pub const TICKET_DIRECTORY: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+pub const TICKET_FILE: &str = "ticket";
+
+/// The Deployment, Service, Lease and MutatingWebhookConfiguration.
+pub const INSTALLATION: &str = "rampmeter";
+pub const CERTIFICATE_SECRET: &str = "rampmeter-tls";

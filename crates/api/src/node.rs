@@ -1,0 +1,112 @@
+//! A Node, trimmed to its budget and, where the waiter can't run on it, to what decides who lands there.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{
+    Node, NodeSelectorRequirement, NodeSelectorTerm, NodeSpec, PodSpec, Taint, Toleration,
+};
+
+use crate::quantity::Amount;
+use crate::resources::amount;
+
+const ARCH: &str = "kubernetes.io/arch";
+const OS: &str = "kubernetes.io/os";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeFacts {
+    /// Allocatable, not capacity: the rest is kept for the system.
+    pub millicores: u64,
+    pub is_ready: bool,
+    pub foreign: Option<ForeignNode>,
+}
+
+/// A node that can't run the waiter's image.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ForeignNode {
+    name: String,
+    labels: BTreeMap<String, String>,
+    taints: Vec<Taint>,
+}
+
+fn is_foreign(label: &str, value: &str, architectures: &[String]) -> bool {
+    (label == OS && value != "linux") || (label == ARCH && !architectures.iter().any(|known| known == value))
+}
+
+pub fn facts(node: &Node, architectures: &[String]) -> NodeFacts {
+    let status = node.status.as_ref();
+    let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
+    let labels = node.metadata.labels.as_ref();
+    let foreign = labels.filter(|labels| labels.iter().any(|(key, value)| is_foreign(key, value, architectures)));
+    // Taints that tell of the node's condition pass, and pods then land on it.
+    let lasting = |taint: &&Taint| taint.effect != "PreferNoSchedule" && !taint.key.starts_with("node.kubernetes.io/");
+    NodeFacts {
+        millicores: amount(status.and_then(|status| status.allocatable.as_ref()), "cpu").map_or(1000, Amount::millis),
+        is_ready: !conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True"),
+        foreign: foreign.map(|labels| ForeignNode {
+            name: node.metadata.name.clone().unwrap_or_default(),
+            labels: labels.clone(),
+            taints: node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).filter(lasting).cloned().collect(),
+        }),
+    }
+}
+
+/// Whether a pod with this node selector and no tolerations could be scheduled here.
+pub fn is_open_to(node: &Node, selector: &BTreeMap<String, String>) -> bool {
+    let has_label = |(key, value)| node.metadata.labels.as_ref().and_then(|labels| labels.get(key)) == Some(value);
+    let is_closed = |spec: &NodeSpec| {
+        spec.unschedulable == Some(true) || spec.taints.iter().flatten().any(|taint| taint.effect != "PreferNoSchedule")
+    };
+    !node.spec.as_ref().is_some_and(is_closed) && selector.iter().all(has_label)
+}
+
+fn required_terms(spec: &PodSpec) -> Option<&[NodeSelectorTerm]> {
+    let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
+    Some(&affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms)
+}
+
+/// Whether the pod names a platform that the image lacks. An autoscaler may add such a node for it.
+pub(crate) fn asks_for_foreign_node(spec: &PodSpec, architectures: &[String]) -> bool {
+    let requirements = required_terms(spec).into_iter().flatten().flat_map(|t| t.match_expressions.iter().flatten());
+    // A list that also has one of ours is the usual "any of these", and is judged by the nodes that exist.
+    let only_foreign = |requirement: &NodeSelectorRequirement| {
+        let mut values = requirement.values.iter().flatten();
+        requirement.operator == "In" && values.all(|value| is_foreign(&requirement.key, value, architectures))
+    };
+    spec.os.as_ref().is_some_and(|os| os.name != "linux")
+        || spec.node_selector.iter().flatten().any(|(key, value)| is_foreign(key, value, architectures))
+        || requirements.into_iter().any(only_foreign)
+}
+
+fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    let matches =
+        |field: &Option<String>, value: &str| field.as_deref().is_none_or(|own| own.is_empty() || own == value);
+    let any_value = toleration.operator.as_deref().is_some_and(|operator| !matches!(operator, "Equal" | ""));
+    matches(&toleration.key, &taint.key)
+        && matches(&toleration.effect, &taint.effect)
+        && (any_value || toleration.value.as_deref().unwrap_or("") == taint.value.as_deref().unwrap_or(""))
+}
+
+impl ForeignNode {
+    /// In doubt, yes.
+    pub(crate) fn could_receive(&self, spec: &PodSpec) -> bool {
+        if let Some(name) = spec.node_name.as_ref().filter(|name| !name.is_empty()) {
+            return *name == self.name;
+        }
+        let term_matches = |term: &NodeSelectorTerm| term.match_expressions.iter().flatten().all(|r| self.meets(r));
+        spec.node_selector.iter().flatten().all(|(key, value)| self.labels.get(key) == Some(value))
+            && required_terms(spec).is_none_or(|terms| terms.iter().any(term_matches))
+            && self.taints.iter().all(|taint| spec.tolerations.iter().flatten().any(|own| tolerates(own, taint)))
+    }
+
+    fn meets(&self, requirement: &NodeSelectorRequirement) -> bool {
+        let value = self.labels.get(&requirement.key);
+        let listed = requirement.values.iter().flatten().any(|listed| Some(listed) == value);
+        match requirement.operator.as_str() {
+            "In" => listed,
+            "NotIn" => !listed,
+            "Exists" => value.is_some(),
+            "DoesNotExist" => value.is_none(),
+            _ => true,
+        }
+    }
+}

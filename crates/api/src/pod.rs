@@ -1,0 +1,174 @@
+//! A Pod, trimmed to what the core needs.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{Container, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use rampmeter_core::image_guard::WaiterHealth;
+use rampmeter_core::{self as core, MINUTE, Millis, PodId, Report, Ticket};
+
+use crate::names::{STARTUP_CPU, TICKET, WAITER};
+use crate::patience::patience;
+use crate::resources::cpu_share;
+use crate::stage::{running_since, stage, terminated, trouble, waiter_status};
+
+const LONGEST_STARTUP_CPU: Millis = 60 * MINUTE;
+
+pub fn id(pod: &Pod) -> PodId {
+    let text = |field: &Option<String>| field.as_deref().unwrap_or_default().into();
+    PodId { namespace: text(&pod.metadata.namespace), name: text(&pod.metadata.name), uid: text(&pod.metadata.uid) }
+}
+
+pub fn annotation<'a>(pod: &'a Pod, name: &str) -> Option<&'a str> {
+    pod.metadata.annotations.as_ref()?.get(name).map(String::as_str)
+}
+
+pub fn ticket(pod: &Pod) -> Option<Ticket> {
+    Ticket::parse(annotation(pod, TICKET)?).ok()
+}
+
+/// A merge patch that gives this pod, and no successor of the same name, a ticket.
+pub fn ticket_patch(pod: &PodId, ticket: &Ticket) -> serde_json::Value {
+    serde_json::json!({"metadata": {"uid": &*pod.uid, "annotations": {TICKET: ticket.to_text()}}})
+}
+
+pub fn owner(pod: &Pod) -> Option<&OwnerReference> {
+    pod.metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
+}
+
+/// The name alone is not enough: a user may have a container of that name.
+pub(crate) fn is_waiter(container: &Container) -> bool {
+    let first_argument = container.args.iter().flatten().next();
+    container.name == WAITER && container.command.is_none() && first_argument.is_some_and(|verb| verb == "wait")
+}
+
+pub fn waiter(pod: &Pod) -> Option<&Container> {
+    pod.spec.as_ref()?.init_containers.iter().flatten().find(|container| is_waiter(container))
+}
+
+/// Whether its waiter is running or has yet to run.
+pub fn is_held(pod: &Pod) -> bool {
+    let has_left = waiter_status(pod).and_then(terminated).is_some();
+    waiter(pod).is_some() && !has_left && !is_finished(pod) && pod.metadata.deletion_timestamp.is_none()
+}
+
+pub fn is_finished(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{STARTUP_CPU} is {0:?}, and is ignored: it must be a CPU time between 1ms and 1h, such as 20s or 1m30s")]
+pub struct BadStartupCpu(String);
+
+pub fn declared_cost(pod: &Pod) -> Result<Option<Millis>, BadStartupCpu> {
+    let Some(text) = annotation(pod, STARTUP_CPU) else { return Ok(None) };
+    let cost = text.trim().parse::<SignedDuration>().ok().and_then(|cost| Millis::try_from(cost.as_millis()).ok());
+    let cost = cost.filter(|cost| (1..=LONGEST_STARTUP_CPU).contains(cost));
+    cost.map(Some).ok_or_else(|| BadStartupCpu(text.chars().take(40).collect()))
+}
+
+fn fingerprint(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// `None` for a pod that has no node or has finished.
+pub fn facts(pod: &Pod, now: Timestamp) -> Option<core::Pod> {
+    let spec = pod.spec.as_ref().filter(|_| !is_finished(pod))?;
+    let node = spec.node_name.as_deref().filter(|name| !name.is_empty())?.into();
+    let (id, has_waiter) = (id(pod), waiter(pod).is_some());
+    let images = fingerprint(spec.containers.iter().map(|app| &app.image).collect::<Vec<_>>());
+    let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let is_starting = |app: &Container| !statuses.clone().any(|status| status.name == app.name && status.ready);
+    let last_words = waiter_status(pod).and_then(terminated).and_then(|end| end.message.as_deref());
+    Some(core::Pod {
+        workload: fingerprint((&id.namespace, owner(pod).map_or(&*id.uid, |owner| &owner.uid), images)),
+        id,
+        node,
+        images,
+        priority: spec.priority.unwrap_or(0),
+        created: pod.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
+        share: cpu_share(spec),
+        patience: patience(&spec.containers, is_starting),
+        declared_cost: declared_cost(pod).ok().flatten(),
+        has_deadline: spec.active_deadline_seconds.is_some(),
+        has_waiter,
+        ticket: ticket(pod),
+        report: last_words.and_then(Report::parse),
+        stage: stage(pod, has_waiter, now),
+    })
+}
+
+/// What the pod shows about `image`; `None` if its waiter is of another image, or it has none.
+pub fn waiter_health(pod: &Pod, image: &str) -> Option<WaiterHealth> {
+    // A mirroring webhook may have put another registry in front.
+    fn last_part(image: &str) -> &str {
+        image.rsplit('/').next().unwrap_or(image)
+    }
+    waiter(pod)?.image.as_deref().filter(|used| last_part(used) == last_part(image))?;
+    let Some(status) = waiter_status(pod) else { return Some(WaiterHealth::Untried) };
+    let message = |words: Option<&String>| words.map(|words| format!(": {words}")).unwrap_or_default();
+    Some(match (terminated(status), trouble(status)) {
+        (Some(end), _) if end.exit_code == 0 => WaiterHealth::Works,
+        // Ended by a signal or a reboot, which says nothing of the image.
+        (Some(end), _) if end.reason.as_deref().is_some_and(|reason| reason.ends_with("Unknown")) => {
+            WaiterHealth::Untried
+        }
+        (Some(end), _) if matches!(end.exit_code, 137 | 143) && end.reason.as_deref() != Some("OOMKilled") => {
+            WaiterHealth::Untried
+        }
+        (Some(end), _) => {
+            WaiterHealth::Fails(format!("exit status {}{}", end.exit_code, message(end.message.as_ref())))
+        }
+        (None, Some(reason)) => {
+            let words = status.state.as_ref().and_then(|state| state.waiting.as_ref()?.message.as_ref());
+            WaiterHealth::Fails(format!("{reason}{}", message(words)))
+        }
+        // A binary that can't run is shown as running for a moment, so only a first run counts.
+        (None, None) if running_since(status).is_some() && status.restart_count == 0 => WaiterHealth::Works,
+        (None, None) => WaiterHealth::Untried,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_declared_cost_is_read_as_people_type_it_or_refused_by_name() {
+        let read = |text: &str| {
+            declared_cost(&serde_json::from_value(json!({"metadata": {"annotations": {STARTUP_CPU: text}}})).unwrap())
+        };
+        for text in ["90s", "1m30s", "1.5m", "90000ms", " 90 s\n", "1m 30s", "90 seconds"] {
+            assert_eq!(read(text).unwrap(), Some(90_000), "{text}");
+        }
+        for text in ["", "20", "-5s", "0s", "9999h", "soon"] {
+            assert!(read(text).unwrap_err().to_string().contains(&format!("{text:?}")), "{text}");
+        }
+    }
+
+    fn health(image: &str, state: Value) -> Option<WaiterHealth> {
+        let pod = json!({
+            "spec": {"containers": [], "initContainers": [{"name": WAITER, "image": image, "args": ["wait"]}]},
+            "status": {"initContainerStatuses": [{"name": WAITER, "state": state}]},
+        });
+        waiter_health(&serde_json::from_value(pod).unwrap(), "example.test/rampmeter:2")
+    }
+
+    #[test]
+    fn only_a_fault_of_the_injected_image_counts_against_it() {
+        let unpullable = || json!({"waiting": {"reason": "ErrImagePull", "message": "not found"}});
+        let fails = |cause: &str| Some(WaiterHealth::Fails(cause.into()));
+        assert_eq!(health("mirror.test/rampmeter:2", unpullable()), fails("ErrImagePull: not found"));
+        assert_eq!(health("example.test/rampmeter:1", unpullable()), None);
+        let ended = |code, reason| health("rampmeter:2", json!({"terminated": {"exitCode": code, "reason": reason}}));
+        assert_eq!(ended(255, "Error"), fails("exit status 255"));
+        assert_eq!(ended(255, "Unknown"), Some(WaiterHealth::Untried));
+        assert_eq!(ended(143, "Error"), Some(WaiterHealth::Untried));
+        assert_eq!(ended(0, "Completed"), Some(WaiterHealth::Works));
+    }
+}

@@ -1,0 +1,141 @@
+//! How far a pod has got, from its containers' states.
+//!
+//! Conditions and the phase are no guide: after a reboot they stay as they were while the containers run again.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use rampmeter_core::{Millis, Stage};
+
+use crate::names::WAITER;
+
+pub(crate) fn running_since(status: &ContainerStatus) -> Option<Timestamp> {
+    Some(status.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0)
+}
+
+pub(crate) fn terminated(status: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+    status.state.as_ref()?.terminated.as_ref()
+}
+
+fn ended_at(status: &ContainerStatus) -> Option<Timestamp> {
+    terminated(status)?.finished_at.as_ref().map(|Time(time)| *time)
+}
+
+/// The kubelet's reason for a container that is waiting because something went wrong.
+pub(crate) fn trouble(status: &ContainerStatus) -> Option<&str> {
+    let reason = status.state.as_ref()?.waiting.as_ref()?.reason.as_deref();
+    reason.filter(|reason| !matches!(*reason, "ContainerCreating" | "PodInitializing"))
+}
+
+pub(crate) fn waiter_status(pod: &Pod) -> Option<&ContainerStatus> {
+    pod.status.as_ref()?.init_container_statuses.iter().flatten().find(|status| status.name == WAITER)
+}
+
+fn between(earlier: Timestamp, later: Timestamp) -> Millis {
+    Millis::try_from(later.duration_since(earlier).as_millis()).unwrap_or(0)
+}
+
+fn restarts(status: &ContainerStatus) -> u32 {
+    status.restart_count.unsigned_abs()
+}
+
+fn ready_since(status: &PodStatus) -> Option<Timestamp> {
+    let condition = status.conditions.iter().flatten().find(|condition| condition.type_ == "ContainersReady")?;
+    condition.last_transition_time.as_ref().map(|Time(time)| *time)
+}
+
+pub(crate) fn stage(pod: &Pod, has_waiter: bool, now: Timestamp) -> Stage {
+    if pod.metadata.deletion_timestamp.is_some() {
+        return Stage::Stopped;
+    }
+    let Some(status) = &pod.status else { return Stage::Preparing };
+    let waiter = waiter_status(pod).filter(|_| has_waiter);
+    if let Some(waiter) = waiter.filter(|waiter| running_since(waiter).is_some()) {
+        return Stage::Waiting { run: restarts(waiter) };
+    }
+    let waiter_left = waiter.and_then(ended_at);
+    // What an app did before the waiter left belongs to the node's last boot.
+    let is_current = |time: &Timestamp| waiter_left.is_none_or(|left| *time >= left);
+    let (inits, apps) = (status.init_container_statuses.iter().flatten(), status.container_statuses.iter().flatten());
+
+    if let Some(began) = apps.clone().filter_map(running_since).filter(is_current).max() {
+        let all_ready = apps.clone().all(|app| app.ready || terminated(app).is_some_and(|end| end.exit_code == 0));
+        let ready_after = all_ready.then(|| ready_since(status).map_or(0, |ready| between(began, ready)));
+        let run = apps.map(restarts).fold(0, u32::wrapping_add);
+        return Stage::Running { run, age: between(began, now), ready_after };
+    }
+    let last_running = inits.clone().enumerate().filter_map(|(index, init)| Some((index, init, running_since(init)?)));
+    // A sidecar that is up keeps running beside whatever comes next.
+    let is_up_sidecar = |init: &ContainerStatus| {
+        let mut specs = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
+        init.started == Some(true) && specs.any(|spec| spec.name == init.name && crate::resources::is_sidecar(spec))
+    };
+    if let Some((index, init, began)) = last_running.filter(|(_, init, _)| !is_up_sidecar(init)).last() {
+        return Stage::Initializing { run: restarts(init).wrapping_add(index as u32), age: between(began, now) };
+    }
+    if inits.chain(apps.clone()).any(|container| trouble(container).is_some())
+        || apps.filter_map(ended_at).any(|ended| is_current(&ended))
+    {
+        return Stage::Stopped;
+    }
+    if waiter_left.is_some() { Stage::Launching } else { Stage::Preparing }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn at(second: u32) -> String {
+        format!("2026-01-01T00:00:{second:02}Z")
+    }
+
+    fn running(since: u32) -> Value {
+        json!({"running": {"startedAt": at(since)}})
+    }
+
+    fn ended(at_second: u32) -> Value {
+        json!({"terminated": {"exitCode": 0, "finishedAt": at(at_second)}})
+    }
+
+    fn waiting(reason: &str) -> Value {
+        json!({"waiting": {"reason": reason}})
+    }
+
+    fn stage_of(own_init: Value, waiter: Value, app: Value, ready: bool) -> Stage {
+        let status = |name, state| json!({"name": name, "state": state, "ready": ready, "restartCount": 1});
+        let pod = json!({"status": {
+            "conditions": [{"type": "ContainersReady", "status": "True", "lastTransitionTime": at(25)}],
+            "initContainerStatuses": [status("migrate", own_init), status(WAITER, waiter)],
+            "containerStatuses": [status("app", app)],
+        }});
+        stage(&serde_json::from_value(pod).unwrap(), true, at(30).parse().unwrap())
+    }
+
+    #[test]
+    fn a_pod_passes_through_each_stage() {
+        let next = || waiting("PodInitializing");
+        assert_eq!(stage_of(next(), next(), next(), false), Stage::Preparing);
+        assert_eq!(stage_of(running(1), next(), next(), false), Stage::Initializing { run: 1, age: 29_000 });
+        assert_eq!(stage_of(ended(2), running(3), next(), false), Stage::Waiting { run: 1 });
+        assert_eq!(stage_of(ended(2), ended(20), next(), false), Stage::Launching);
+        let runs = |ready_after| Stage::Running { run: 1, age: 10_000, ready_after };
+        assert_eq!(stage_of(ended(2), ended(20), running(20), false), runs(None));
+        assert_eq!(stage_of(ended(2), ended(20), running(20), true), runs(Some(5000)));
+    }
+
+    #[test]
+    fn a_failed_pull_or_a_crash_stops_it() {
+        for app in [waiting("ErrImagePull"), waiting("CrashLoopBackOff"), ended(22)] {
+            assert_eq!(stage_of(ended(2), ended(20), app, false), Stage::Stopped);
+        }
+    }
+
+    #[test]
+    fn after_a_reboot_the_apps_old_state_is_passed_over() {
+        assert_eq!(stage_of(ended(2), running(10), running(5), true), Stage::Waiting { run: 1 });
+        assert_eq!(stage_of(ended(2), ended(20), running(5), true), Stage::Launching);
+        assert_eq!(stage_of(ended(2), ended(20), ended(8), false), Stage::Launching);
+    }
+}
