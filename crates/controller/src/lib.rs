@@ -1,1 +1,103 @@
+//! The I/O around the core: watches, the one writer, the webhook, its certificate and the lease.
+//!
+//! Every replica watches and serves the webhook. Only the holder of the lease writes tickets and Events.
 
+mod admission;
+mod certificate;
+mod clock;
+mod disruption;
+mod events;
+mod guards;
+mod lease;
+mod mirror;
+mod outbox;
+mod pacing;
+pub mod probe;
+mod request;
+mod server;
+mod watch;
+mod watches;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use kube::{Client, Config};
+use rampmeter_api::inject::Image;
+use rampmeter_core::Millis;
+use tokio::sync::{mpsc, watch as signal};
+use tokio::task::JoinSet;
+
+/// How long a stopping replica goes on serving, while its address is taken out of the Service.
+const DRAIN: Duration = Duration::from_secs(3);
+const INPUTS_QUEUED: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Where the controller itself runs.
+    pub namespace: String,
+    pub pod_name: String,
+    pub node_name: String,
+    pub node_selector: BTreeMap<String, String>,
+    pub image: Image,
+    pub max_wait: Millis,
+    pub webhook_port: u16,
+    pub health_port: u16,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("could not set up a client for the API server")]
+    Client(#[source] Box<kube::Error>),
+    #[error("could not serve on port {0}")]
+    Serve(u16, #[source] std::io::Error),
+    #[error("a task of the controller failed")]
+    Task(#[from] tokio::task::JoinError),
+}
+
+/// Runs until `stop` resolves.
+pub async fn run(mut config: Config, options: Options, stop: impl Future<Output = ()>) -> Result<(), Error> {
+    // Every caller has a jittered back-off of its own, and a ticket that is retried blindly would be stale.
+    config.default_retry = false;
+    let client = Client::try_from(config).map_err(|error| Error::Client(error.into()))?;
+    let mut tasks = JoinSet::<Result<(), Error>>::new();
+    let ready = Arc::new(AtomicBool::new(false));
+    tasks.spawn(server::health(options.health_port, ready.clone()));
+
+    let (term, leadership) = lease::channel();
+    let (announcer, announcements) = events::channel(&options);
+    let (inputs, received) = mpsc::channel(INPUTS_QUEUED);
+    let (tls, served_tls) = signal::channel(None);
+    let view = Arc::new(watches::View::new(options.clone(), announcer.clone()));
+    tasks.spawn(forever(events::write(client.clone(), announcements, leadership.clone())));
+    tasks.spawn(forever(certificate::keep(client.clone(), options.namespace.clone(), tls)));
+    tasks.spawn(forever(watches::run(client.clone(), view.clone(), inputs)));
+    tasks.spawn(forever(pacing::run(client.clone(), view.clone(), received, leadership.clone(), announcer.clone())));
+    tasks.spawn(forever(probe::repeat(client.clone(), options.namespace.clone(), leadership, announcer)));
+    tasks.spawn(forever(disruption::keep_label(client.clone(), view.clone())));
+    let on_listening = move || ready.store(true, Ordering::Relaxed);
+    tasks.spawn(server::webhook(options.webhook_port, served_tls, view.clone(), on_listening));
+
+    let elector = lease::Elector::new(client, &options, term);
+    let campaign = async {
+        // A replica that can't pace yet must not keep the lease from one that can.
+        view.synced().await;
+        elector.campaign().await
+    };
+    let outcome = tokio::select! {
+        () = stop => Ok(()),
+        () = campaign => Ok(()),
+        Some(ended) = tasks.join_next() => ended.unwrap_or_else(|panic| Err(panic.into())),
+    };
+    elector.resign().await;
+    if outcome.is_ok() {
+        tokio::time::sleep(DRAIN).await;
+    }
+    outcome
+}
+
+async fn forever(task: impl Future<Output = ()>) -> Result<(), Error> {
+    task.await;
+    Ok(())
+}

@@ -1,0 +1,90 @@
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use jiff::SignedDuration;
+use rampmeter_api::inject::Image;
+use rampmeter_controller::Options;
+use rampmeter_core::Millis;
+
+use crate::cluster;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The namespace that rampmeter is installed in
+    #[arg(short, long, env = "POD_NAMESPACE")]
+    namespace: String,
+    /// This replica's name in the lease
+    #[arg(long, env = "POD_NAME")]
+    pod_name: String,
+    /// This replica's node
+    #[arg(long, env = "NODE_NAME", default_value = "")]
+    node_name: String,
+    /// This replica's node selector, as JSON
+    #[arg(long, default_value = "{}", value_parser = |text: &str| serde_json::from_str::<BTreeMap<String, String>>(text))]
+    node_selector: BTreeMap<String, String>,
+    /// The image of the injected waiter
+    #[arg(long, value_name = "IMAGE")]
+    waiter_image: String,
+    /// The architectures that the image has
+    #[arg(long, value_delimiter = ',', default_value = "amd64")]
+    architectures: Vec<String>,
+    /// A pull secret to add to paced pods; may be repeated
+    #[arg(long, value_name = "NAME")]
+    waiter_pull_secret: Vec<String>,
+    /// The longest that a pod is held, before a random 0 to 50% is added
+    #[arg(long, default_value = "15m", value_parser = max_wait)]
+    max_wait: Millis,
+    #[arg(long, default_value_t = 10250)]
+    webhook_port: u16,
+    #[arg(long, default_value_t = 8080)]
+    health_port: u16,
+    /// error, warn, info or debug, which logs every ticket
+    #[arg(long, default_value = "info")]
+    log_level: tracing::Level,
+    #[command(flatten)]
+    cluster: cluster::Arguments,
+}
+
+fn max_wait(text: &str) -> Result<Millis> {
+    let duration: SignedDuration = text.parse()?;
+    ensure!(
+        (SignedDuration::from_secs(1)..=SignedDuration::from_hours(24)).contains(&duration),
+        "it must be 1s to 24h"
+    );
+    Ok(duration.as_millis() as Millis)
+}
+
+#[cfg(unix)]
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    Ok(async move { terminate.recv().await.unwrap_or_default() })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    Ok(std::future::pending())
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    use tracing_subscriber::prelude::*;
+    let levels = tracing_subscriber::filter::Targets::new()
+        .with_target("rampmeter", arguments.log_level)
+        .with_default(tracing::Level::ERROR);
+    tracing_subscriber::registry().with(tracing_subscriber::fmt::layer().with_target(false)).with(levels).init();
+
+    let options = Options {
+        namespace: arguments.namespace,
+        pod_name: arguments.pod_name,
+        node_name: arguments.node_name,
+        node_selector: arguments.node_selector,
+        image: Image {
+            reference: arguments.waiter_image,
+            architectures: arguments.architectures,
+            pull_secrets: arguments.waiter_pull_secret,
+        },
+        max_wait: arguments.max_wait,
+        webhook_port: arguments.webhook_port,
+        health_port: arguments.health_port,
+    };
+    Ok(rampmeter_controller::run(arguments.cluster.config().await?, options, stop_signal()?).await?)
+}

@@ -1,0 +1,27 @@
+//! `pause` and `resume`. The switch is on the webhook configuration: there is one a cluster, an upgrade keeps its
+//! annotations, and an uninstall takes it away.
+
+use anyhow::{Result, bail};
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use kube::Api;
+use kube::api::{ListParams, Patch, PatchParams};
+use rampmeter_api::names::{INSTALLATION, PAUSED};
+
+use crate::{cluster, release};
+
+pub async fn run(arguments: cluster::Arguments, pause: bool) -> Result<()> {
+    let client = arguments.client().await?;
+    let patch = Patch::Merge(serde_json::json!({"metadata": {"annotations": {PAUSED: pause.then_some("true")}}}));
+    let webhooks = Api::<MutatingWebhookConfiguration>::all(client.clone());
+    match webhooks.patch(INSTALLATION, &PatchParams::default(), &patch).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() => bail!("rampmeter is not installed in this cluster"),
+        result => result.map_err(cluster::explain)?,
+    };
+    if !pause {
+        println!("Pacing is on for pods created from now on.");
+        return Ok(());
+    }
+    println!("Pacing is off until `rampmeter resume`.");
+    // The controller does this too, but it may be the reason for the pause.
+    release::all_held(&client, Api::all(client.clone()), ListParams::default()).await
+}

@@ -1,0 +1,120 @@
+//! The webhook's answers. None of them ever refuses a pod: whatever goes wrong, it is admitted as it is.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use json_patch::Patch;
+use k8s_openapi::api::core::v1::Pod;
+use kube::core::DynamicObject;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use rampmeter_api::inject::{Surroundings, inject};
+use rampmeter_api::names::PROBE;
+use rampmeter_api::pod;
+use rampmeter_core::{Millis, SECOND, Ticket};
+use serde_json::{Value, json};
+
+use crate::clock;
+use crate::watches::View;
+
+/// A Job's first pod can be here before the Job is.
+const JOB_WAIT: Duration = Duration::from_millis(250);
+/// Pods injected within this time are likely to be ahead of the next one.
+const BACKLOG_WINDOW: Millis = 10 * SECOND;
+
+type Review = Json<AdmissionReview<DynamicObject>>;
+
+pub struct Injector {
+    view: Arc<View>,
+    recent: Mutex<VecDeque<Millis>>,
+}
+
+impl Injector {
+    pub fn new(view: Arc<View>) -> Self {
+        Self { view, recent: Mutex::default() }
+    }
+
+    fn join_backlog(&self) -> usize {
+        let (now, mut recent) = (clock::now(), self.recent.lock().unwrap_or_else(PoisonError::into_inner));
+        let old = recent.partition_point(|&time| time + BACKLOG_WINDOW < now);
+        recent.drain(..old);
+        recent.push_back(now);
+        recent.len() - 1
+    }
+
+    /// A Job that we can't see is taken to be exempt.
+    async fn is_in_exempt_job(&self, namespace: &str, pod: &Pod) -> bool {
+        let Some(job) = pod::owner(pod).filter(|owner| owner.kind == "Job" && owner.api_version == "batch/v1") else {
+            return false;
+        };
+        let seen = self.view.until(|cluster| cluster.jobs.get(namespace, &job.name).is_some());
+        let _ = tokio::time::timeout(JOB_WAIT, seen).await;
+        self.view.lock().jobs.get(namespace, &job.name) != Some(&false)
+    }
+
+    async fn patch(&self, namespace: &str, pod: &Pod) -> Result<Patch, String> {
+        let options = &self.view.options;
+        if namespace == options.namespace {
+            return Err("the controller never waits for itself".into());
+        }
+        if self.is_in_exempt_job(namespace, pod).await {
+            return Err("its Job has a deadline or a failure policy".into());
+        }
+        let (minimums, foreign_nodes) = match self.view.lock() {
+            cluster if cluster.paused == Some(true) => return Err("pacing is paused".into()),
+            cluster => {
+                (cluster.minimums.in_namespace(namespace).cloned().collect::<Vec<_>>(), cluster.foreign_nodes.clone())
+            }
+        };
+        let around = Surroundings {
+            namespace,
+            image: &options.image,
+            minimums: &minimums,
+            foreign_nodes: &foreign_nodes,
+            first_ticket: Ticket::first(self.join_backlog(), options.max_wait),
+        };
+        let patch = inject(pod, &around).map_err(|exemption| exemption.to_string())?;
+        let is_admitted = pod::waiter(pod).is_some() || self.view.lock().guards.admit(namespace, pod);
+        if is_admitted { Ok(patch) } else { Err("the waiter could keep it from starting".into()) }
+    }
+}
+
+/// Reads the request without its objects, so that a pod which we can't read is still answered.
+fn open(mut review: Value) -> Option<(AdmissionRequest<DynamicObject>, Value)> {
+    let request = review.get_mut("request")?.as_object_mut()?;
+    request.remove("oldObject");
+    let object = request.remove("object").unwrap_or_default();
+    let review: AdmissionReview<DynamicObject> = serde_json::from_value(review).ok()?;
+    Some((review.try_into().ok()?, object))
+}
+
+fn allow(request: &AdmissionRequest<DynamicObject>, patch: Option<Patch>) -> Review {
+    let plain = AdmissionResponse::from(request);
+    let patched = patch.filter(|patch| !patch.0.is_empty()).and_then(|patch| plain.clone().with_patch(patch).ok());
+    Json(patched.unwrap_or(plain).into_review())
+}
+
+/// An error status, unlike a denial, is covered by the webhook's failure policy.
+const UNREADABLE: (axum::http::StatusCode, &str) = (axum::http::StatusCode::BAD_REQUEST, "not an AdmissionReview");
+type Answer = Result<Review, (axum::http::StatusCode, &'static str)>;
+
+pub async fn pod_created(State(injector): State<Arc<Injector>>, Json(review): Json<Value>) -> Answer {
+    let (request, object) = open(review).ok_or(UNREADABLE)?;
+    let namespace = request.namespace.as_deref().unwrap_or_default();
+    let patch = match serde_json::from_value::<Pod>(object) {
+        Ok(pod) => injector.patch(namespace, &pod).await.inspect_err(|reason| {
+            let name = pod.metadata.name.as_ref().or(pod.metadata.generate_name.as_ref());
+            tracing::info!(namespace, pod = name, "no waiter: {reason}");
+        }),
+        Err(error) => Err(error.to_string()).inspect_err(|error| tracing::warn!(namespace, error, "unreadable pod")),
+    };
+    Ok(allow(&request, patch.ok()))
+}
+
+pub async fn probed(Json(review): Json<Value>) -> Answer {
+    let (request, _) = open(review).ok_or(UNREADABLE)?;
+    let mark = json!([{"op": "add", "path": "/metadata/annotations", "value": {PROBE: "reached"}}]);
+    Ok(allow(&request, serde_json::from_value(mark).ok().filter(|_| request.dry_run)))
+}

@@ -1,0 +1,32 @@
+//! Time and chance for the core, and the pauses of every loop here. A pause runs from the end of the last round.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use rampmeter_core::jitter::{self, Backoff};
+use rampmeter_core::{MINUTE, Millis};
+use tokio::time::Instant;
+
+static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
+/// The clock starts here, so that things which began before this process have a time too.
+const ORIGIN: Millis = 24 * 60 * MINUTE;
+
+pub fn now() -> Millis {
+    ORIGIN + STARTED.elapsed().as_millis() as Millis
+}
+
+pub fn draw() -> f64 {
+    rand::random()
+}
+
+pub async fn sleep_until(time: Millis) {
+    tokio::time::sleep_until(*STARTED + Duration::from_millis(time.saturating_sub(ORIGIN))).await;
+}
+
+pub async fn pause(period: Millis) {
+    sleep_until(now() + jitter::wide(period, draw())).await;
+}
+
+pub async fn back_off(backoff: &mut Backoff) {
+    sleep_until(now() + backoff.pause(draw())).await;
+}

@@ -1,0 +1,127 @@
+//! Kubernetes Events. They are written slowly and dropped under pressure, so that they never compete with a release.
+
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use kube::api::PostParams;
+use kube::{Api, Client};
+use rampmeter_api::names::INSTALLATION;
+use rampmeter_core::jitter::Backoff;
+use rampmeter_core::{Millis, Notice, PodId, Reason, SECOND};
+use tokio::sync::mpsc;
+
+use crate::lease::Leadership;
+use crate::request::{PATIENT, within};
+use crate::{Options, clock};
+
+const QUEUED: usize = 2000;
+const SPACING: Millis = 20;
+const LONGEST_MESSAGE: usize = 1000;
+
+pub enum About {
+    Controller,
+    Pod(PodId),
+    Object(Box<ObjectReference>),
+}
+
+#[derive(Clone)]
+pub struct Announcer {
+    namespace: String,
+    events: mpsc::Sender<Event>,
+}
+
+pub fn channel(options: &Options) -> (Announcer, mpsc::Receiver<Event>) {
+    let (events, received) = mpsc::channel(QUEUED);
+    (Announcer { namespace: options.namespace.clone(), events }, received)
+}
+
+fn because(reason: Reason) -> &'static str {
+    match reason {
+        Reason::Patience => "one more start could make a pod miss its probes' deadline",
+        Reason::Image => "pods released earlier are still waiting for an image",
+        _ => "other starts come first on the node's CPU",
+    }
+}
+
+impl Announcer {
+    pub fn tell(&self, about: About, reason: &str, message: String) {
+        self.send("Normal", about, reason, message);
+    }
+
+    pub fn warn(&self, about: About, reason: &str, message: String) {
+        self.send("Warning", about, reason, message);
+    }
+
+    pub fn notice(&self, pod: PodId, notice: Notice) {
+        let about = About::Pod(pod);
+        match notice {
+            Notice::Held { reason, ahead, starting, expected } => {
+                let (because, seconds) = (because(reason), expected.div_ceil(SECOND).max(1));
+                let queue = format!("{starting} starting, {ahead} ahead in the queue");
+                self.tell(about, "Held", format!("Held because {because}: {queue}. Its turn is in about {seconds}s."));
+            }
+            Notice::WouldHold { reason, starting } => {
+                let message = format!("Would have been held because {}: {starting} starting.", because(reason));
+                self.tell(about, "WouldHold", message);
+            }
+            Notice::RestartedAfterCrowding { restarts } => {
+                let message = format!("Restart {restarts} followed a start that had to share the node's CPU.");
+                self.warn(about, "RestartedAfterCrowding", message);
+            }
+        }
+    }
+
+    fn send(&self, severity: &str, about: About, reason: &str, message: String) {
+        let reference = |api_version: &str, kind: &str, namespace: &str, name: &str| ObjectReference {
+            api_version: Some(api_version.into()),
+            kind: Some(kind.into()),
+            namespace: Some(namespace.into()),
+            name: Some(name.into()),
+            ..Default::default()
+        };
+        let involved_object = match about {
+            About::Controller => reference("apps/v1", "Deployment", &self.namespace, INSTALLATION),
+            About::Pod(pod) => {
+                ObjectReference { uid: Some(pod.uid.to_string()), ..reference("v1", "Pod", &pod.namespace, &pod.name) }
+            }
+            About::Object(object) => *object,
+        };
+        let now = Some(Time(jiff::Timestamp::now()));
+        let _ = self.events.try_send(Event {
+            metadata: ObjectMeta {
+                generate_name: Some(format!("{INSTALLATION}-")),
+                namespace: involved_object.namespace.clone(),
+                ..Default::default()
+            },
+            involved_object,
+            type_: Some(severity.into()),
+            reason: Some(reason.into()),
+            message: Some(message.chars().take(LONGEST_MESSAGE).collect()),
+            source: Some(EventSource { component: Some(INSTALLATION.into()), host: None }),
+            count: Some(1),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            ..Default::default()
+        });
+    }
+}
+
+/// Every replica sees the same things, and only the leader tells of them.
+pub async fn write(client: Client, mut events: mpsc::Receiver<Event>, leadership: Leadership) {
+    let mut backoff = Backoff::new(SECOND, 30 * SECOND);
+    while let Some(event) = events.recv().await {
+        if !leadership.may_write() {
+            continue;
+        }
+        let api = Api::<Event>::namespaced(client.clone(), event.metadata.namespace.as_deref().unwrap_or_default());
+        match within(PATIENT, api.create(&PostParams::default(), &event)).await {
+            Err(error) if error.is_transient() => {
+                tracing::warn!(%error, "an Event was dropped");
+                clock::back_off(&mut backoff).await;
+            }
+            _ => {
+                backoff.reset();
+                clock::pause(SPACING).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The lease that picks the one writer.
+//!
+//! Leadership is a claim with an expiry, not a flag: a leader that is cut off stops writing by its own clock, before
+//! anyone may take over. Nobody compares wall clocks. A lease has run out when it has been seen unchanged for long.
+
+use futures::StreamExt;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::PostParams;
+use kube::{Api, Client};
+use rampmeter_api::names::INSTALLATION;
+use rampmeter_core::jitter::{self, Backoff};
+use rampmeter_core::{Millis, SECOND};
+use tokio::sync::watch as signal;
+
+use crate::request::{RequestError, within};
+use crate::{Options, clock, watch};
+
+const DURATION: Millis = 15 * SECOND;
+const RENEWAL: Millis = 2 * SECOND;
+/// A write that the leader begins is abandoned after this long, and so before the lease ends.
+pub const WRITE_TIMEOUT: Millis = 4 * SECOND;
+const WRITING_TIME: Millis = DURATION - WRITE_TIMEOUT - SECOND;
+
+#[derive(Clone)]
+pub struct Leadership(signal::Receiver<Millis>);
+
+impl Leadership {
+    pub fn may_write(&self) -> bool {
+        clock::now() < *self.0.borrow()
+    }
+
+    /// Resolves at each renewal, and at a resignation.
+    pub async fn changed(&mut self) {
+        if self.0.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+/// The channel carries the time until which writes may begin.
+pub fn channel() -> (signal::Sender<Millis>, Leadership) {
+    let (sender, receiver) = signal::channel(0);
+    (sender, Leadership(receiver))
+}
+
+pub struct Elector {
+    api: Api<Lease>,
+    /// The pod's name, so that a leader whose node has rebooted carries on at once.
+    identity: String,
+    may_write_until: signal::Sender<Millis>,
+}
+
+fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+/// The lease as last read, and since when it has looked like that.
+#[derive(Default)]
+struct Sighting {
+    spec: Option<LeaseSpec>,
+    since: Millis,
+}
+
+impl Elector {
+    pub fn new(client: Client, options: &Options, may_write_until: signal::Sender<Millis>) -> Self {
+        Self { api: Api::namespaced(client, &options.namespace), identity: options.pod_name.clone(), may_write_until }
+    }
+
+    pub async fn campaign(&self) {
+        let is_vacant = |lease: &Option<Lease>| std::future::ready(lease.as_ref().is_some_and(|l| holder(l).is_none()));
+        let mut vacancies = watch::named(self.api.clone(), INSTALLATION).filter(is_vacant);
+        let (mut sighting, mut backoff) = (Sighting::default(), Backoff::new(SECOND, 4 * SECOND));
+        loop {
+            let pause = match self.try_to_lead(&mut sighting).await {
+                Ok(pause) => {
+                    backoff.reset();
+                    pause
+                }
+                Err(error) => {
+                    if error.code() != Some(409) {
+                        tracing::warn!(%error, "could not read or renew the lease");
+                    }
+                    backoff.pause(clock::draw())
+                }
+            };
+            tokio::select! {
+                () = clock::sleep_until(clock::now() + pause) => {}
+                _ = vacancies.next() => {}
+            }
+        }
+    }
+
+    /// Returns how long to wait before the next try.
+    async fn try_to_lead(&self, sighting: &mut Sighting) -> Result<Millis, RequestError> {
+        let period = jitter::slight(RENEWAL, clock::draw());
+        let found = within(WRITING_TIME, self.api.get_opt(INSTALLATION)).await?;
+        let began = clock::now();
+        let mut lease = found.clone().unwrap_or_default();
+        // A lease that was deleted is still its last holder's until it has run out.
+        if found.is_some() && lease.spec != sighting.spec {
+            *sighting = Sighting { spec: lease.spec.clone(), since: began };
+        }
+        lease.spec = sighting.spec.clone();
+        let is_ours = holder(&lease) == Some(&self.identity);
+        if !is_ours && holder(&lease).is_some() && began < sighting.since + DURATION {
+            self.may_write_until.send_if_modified(|until| std::mem::take(until) != 0);
+            return Ok(period.min(sighting.since + DURATION - began));
+        }
+
+        let (now, spec) = (Some(MicroTime(jiff::Timestamp::now())), lease.spec.get_or_insert_default());
+        if !is_ours {
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+            spec.acquire_time = now.clone();
+        }
+        spec.holder_identity = Some(self.identity.clone());
+        spec.lease_duration_seconds = Some((DURATION / SECOND) as i32);
+        spec.renew_time = now;
+        lease.metadata.name = Some(INSTALLATION.into());
+        let parameters = PostParams::default();
+        let written = match found {
+            Some(_) => within(WRITING_TIME, self.api.replace(INSTALLATION, &parameters, &lease)).await?,
+            None => within(WRITING_TIME, self.api.create(&parameters, &lease)).await?,
+        };
+        *sighting = Sighting { spec: written.spec, since: began };
+        if self.may_write_until.send_replace(began + WRITING_TIME) < began {
+            tracing::info!("leading");
+        }
+        Ok(period)
+    }
+
+    /// Lets the other replica take over at once.
+    pub async fn resign(&self) {
+        self.may_write_until.send_replace(0);
+        let vacate = async {
+            let ours = self.api.get_opt(INSTALLATION).await?.filter(|lease| holder(lease) == Some(&self.identity));
+            if let Some(mut lease) = ours {
+                lease.spec.get_or_insert_default().holder_identity = None;
+                self.api.replace(INSTALLATION, &PostParams::default(), &lease).await?;
+            }
+            Ok(())
+        };
+        if let Err(error) = within(WRITE_TIMEOUT, vacate).await {
+            tracing::warn!(%error, "could not give up the lease, which will run out");
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The loop that drives the core: inputs in, tickets and Events out.
+
+use std::sync::Arc;
+
+use kube::Client;
+use rampmeter_api::pod::BadStartupCpu;
+use rampmeter_core::jitter::{self, Backoff};
+use rampmeter_core::{Action, Millis, Pacer, Pod, PodId, SECOND, Stage};
+use tokio::sync::mpsc;
+
+use crate::clock::{self, now};
+use crate::events::{About, Announcer};
+use crate::lease::Leadership;
+use crate::outbox::Outbox;
+use crate::request::RequestError;
+use crate::watches::{Pacing, View};
+
+/// Inputs taken before each round of decisions, so that a backlog is caught up with before it is acted on.
+const INPUTS_A_ROUND: usize = 1024;
+/// How long a pod whose ticket was refused is left to pace itself.
+const AFTER_REFUSAL: Millis = 60 * SECOND;
+const AFTER_FAILURE: Millis = SECOND;
+
+pub enum Input {
+    BeginList,
+    EndList,
+    Pod(Option<u64>, Box<Pod>, Option<BadStartupCpu>),
+    PodGone(Option<u64>, PodId),
+    Node { name: String, millicores: u64, is_ready: bool },
+    NodeGone(String),
+    Paused(bool),
+}
+
+struct Driver {
+    pacer: Pacer,
+    outbox: Outbox,
+    view: Arc<View>,
+    announcer: Announcer,
+    /// Set while the API server is failing: nothing is decided before then.
+    resting_until: Option<Millis>,
+    backoff: Backoff,
+}
+
+pub async fn run(
+    client: Client,
+    view: Arc<View>,
+    mut inputs: mpsc::Receiver<Input>,
+    mut leadership: Leadership,
+    announcer: Announcer,
+) {
+    let mut driver = Driver {
+        pacer: Pacer::new(view.options.max_wait),
+        outbox: Outbox::new(client),
+        view,
+        announcer,
+        resting_until: None,
+        backoff: Backoff::new(SECOND / 4, 4 * SECOND),
+    };
+    let mut received = Vec::new();
+    loop {
+        let wakeup = driver.act(leadership.may_write());
+        tokio::select! {
+            1.. = inputs.recv_many(&mut received, INPUTS_A_ROUND) => received.drain(..).for_each(|i| driver.take(i)),
+            Some((pod, result)) = driver.outbox.next_outcome() => driver.written(&pod, result),
+            () = leadership.changed() => {}
+            () = clock::sleep_until(wakeup.unwrap_or_default()), if wakeup.is_some() => {}
+        }
+    }
+}
+
+impl Driver {
+    fn take(&mut self, input: Input) {
+        match input {
+            Input::BeginList => self.pacer.begin_list(),
+            Input::EndList => self.pacer.end_list(now()),
+            Input::Pod(revision, pod, bad_annotation) => {
+                let (id, has_waiter) = (pod.id.clone(), pod.has_waiter);
+                let is_new = has_waiter && pod.stage == Stage::Preparing && !self.pacer.knows(&id);
+                if let Some(error) = bad_annotation.filter(|_| is_new) {
+                    self.announcer.warn(About::Pod(id.clone()), "BadAnnotation", error.to_string());
+                }
+                if let Some(notice) = self.pacer.pod_changed(now(), revision, *pod)
+                    && (has_waiter || self.view.lock().pacing(&id.namespace) == Some(Pacing::Observe))
+                {
+                    self.announcer.notice(id, notice);
+                }
+            }
+            Input::PodGone(revision, id) => self.pacer.pod_gone(now(), revision, &id),
+            Input::Node { name, millicores, is_ready } => self.pacer.node_changed(now(), &name, millicores, is_ready),
+            Input::NodeGone(name) => self.pacer.node_gone(now(), &name),
+            Input::Paused(paused) => self.pacer.set_paused(now(), paused),
+        }
+    }
+
+    /// Returns when to act again.
+    fn act(&mut self, may_write: bool) -> Option<Millis> {
+        let resting_until = self.resting_until.filter(|&until| now() < until);
+        if !may_write || resting_until.is_some() {
+            // By the time that they could be written they would be stale, and would arrive together.
+            self.outbox.abandon().for_each(|pod| self.pacer.write_failed(now(), &pod, 0));
+            return resting_until;
+        }
+        for action in self.pacer.decide(now()) {
+            match action {
+                Action::Write { pod, ticket } => {
+                    tracing::debug!(namespace = %pod.namespace, pod = %pod.name, ticket = %ticket.to_text());
+                    self.outbox.put(pod, ticket);
+                }
+                Action::Notify { pod, notice } => self.announcer.notice(pod, notice),
+            }
+        }
+        self.outbox.send(self.resting_until.is_some());
+        self.pacer.next_wakeup()
+    }
+
+    fn written(&mut self, pod: &PodId, result: Result<(), RequestError>) {
+        let Err(error) = result else {
+            self.resting_until = None;
+            return self.backoff.reset();
+        };
+        let pause = match error.code() {
+            Some(404) => AFTER_REFUSAL,
+            _ if error.is_transient() || error.code() == Some(409) => {
+                tracing::warn!(namespace = %pod.namespace, pod = %pod.name, %error, "a ticket was not written");
+                if self.resting_until.is_none_or(|until| until <= now()) {
+                    self.resting_until = Some(now() + self.backoff.pause(clock::draw()));
+                }
+                AFTER_FAILURE
+            }
+            _ => {
+                let message = format!("Its ticket was refused, so the pod paces itself: {error}");
+                tracing::warn!(namespace = %pod.namespace, pod = %pod.name, "{message}");
+                self.announcer.warn(About::Pod(pod.clone()), "TicketRefused", message);
+                AFTER_REFUSAL
+            }
+        };
+        // A newer ticket takes its place, and is still to be confirmed.
+        if !self.outbox.has_waiting(pod) {
+            self.pacer.write_failed(now(), pod, now() + jitter::wide(pause, clock::draw()));
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! One request to the API server, bounded in time.
+
+use std::time::Duration;
+
+use rampmeter_core::{Millis, SECOND};
+
+/// For requests that nothing urgent waits for.
+pub const PATIENT: Millis = 15 * SECOND;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error("the API server did not answer within {0} ms")]
+    Timeout(Millis),
+    #[error("the API server answered {}: {}", .0.code, .0.message)]
+    Status(Box<kube::core::Status>),
+    #[error(transparent)]
+    Transport(Box<kube::Error>),
+}
+
+impl RequestError {
+    pub fn code(&self) -> Option<u16> {
+        if let Self::Status(status) = self { Some(status.code) } else { None }
+    }
+
+    /// Whether the API server is in trouble, rather than refusing this one request.
+    pub fn is_transient(&self) -> bool {
+        self.code().is_none_or(|code| code >= 500 || matches!(code, 401 | 408 | 410 | 429))
+    }
+}
+
+/// The client has no read timeout of its own.
+pub async fn within<T>(limit: Millis, request: impl Future<Output = kube::Result<T>>) -> Result<T, RequestError> {
+    match tokio::time::timeout(Duration::from_millis(limit), request).await {
+        Err(_) => Err(RequestError::Timeout(limit)),
+        Ok(Err(kube::Error::Api(status))) => Err(RequestError::Status(status)),
+        Ok(result) => result.map_err(|error| RequestError::Transport(error.into())),
+    }
+}

@@ -1,0 +1,60 @@
+//! The two listeners: the webhook over TLS, and plain health checks that work before there is a certificate.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum_server::tls_rustls::RustlsConfig;
+use tokio::sync::watch as signal;
+
+use crate::Error;
+use crate::admission::{self, Injector};
+use crate::watches::View;
+
+/// The API server accepts objects of up to 3 MiB.
+const LARGEST_BODY: usize = 4 << 20;
+
+/// On both IP families where the kernel has IPv6, since a cluster may use either.
+fn listen(port: u16) -> std::io::Result<TcpListener> {
+    let addresses = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)), SocketAddr::from((Ipv4Addr::UNSPECIFIED, port))];
+    let listener = TcpListener::bind(&addresses[..])?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+pub async fn health(port: u16, ready: Arc<AtomicBool>) -> Result<(), Error> {
+    let readiness = async move || match ready.load(Ordering::Relaxed) {
+        true => (StatusCode::OK, "ready"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "waiting for the first sync or the certificate"),
+    };
+    let routes = Router::new().route("/healthz", get("alive")).route("/readyz", get(readiness));
+    let serve = async { axum_server::from_tcp(listen(port)?)?.serve(routes.into_make_service()).await };
+    serve.await.map_err(|error| Error::Serve(port, error))
+}
+
+/// Listens only once it can answer properly. Until then the API server fails open without a wait.
+pub async fn webhook(
+    port: u16,
+    mut tls: signal::Receiver<Option<RustlsConfig>>,
+    view: Arc<View>,
+    on_listening: impl FnOnce(),
+) -> Result<(), Error> {
+    view.synced().await;
+    let Some(tls) = tls.wait_for(Option::is_some).await.ok().and_then(|tls| tls.clone()) else { return Ok(()) };
+    let routes = Router::new()
+        .route("/inject", post(admission::pod_created))
+        .route("/probe", post(admission::probed))
+        .layer(DefaultBodyLimit::max(LARGEST_BODY))
+        .with_state(Arc::new(Injector::new(view)));
+    let serve = async {
+        let server = axum_server::from_tcp_rustls(listen(port)?, tls)?;
+        on_listening();
+        tracing::info!(port, "serving the webhook");
+        server.serve(routes.into_make_service()).await
+    };
+    serve.await.map_err(|error| Error::Serve(port, error))
+}

@@ -1,0 +1,203 @@
+//! What the controller watches, and the trimmed view that the webhook answers from with no API call of its own.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures::StreamExt;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{self, LimitRange, Namespace, Node, Pod};
+use kube::runtime::watcher::{Config, Event};
+use kube::{Api, Client, ResourceExt};
+use rampmeter_api::inject::{Minimums, job_is_exempt};
+use rampmeter_api::names::{ENABLED, INSTALLATION, OBSERVE, PACING, PAUSED};
+use rampmeter_api::node::{self, ForeignNode, NodeFacts};
+use rampmeter_api::pod;
+use tokio::sync::{mpsc, watch as signal};
+
+use crate::Options;
+use crate::events::Announcer;
+use crate::guards::Guards;
+use crate::mirror::Mirror;
+use crate::pacing::Input;
+use crate::watch::{self, Watchable};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pacing {
+    Enabled,
+    Observe,
+}
+
+pub struct Cluster {
+    namespaces: Mirror<Pacing>,
+    nodes: Mirror<NodeFacts>,
+    /// The nodes, other than its own, that this replica could move to.
+    pub other_homes: BTreeSet<String>,
+    pub foreign_nodes: Arc<[ForeignNode]>,
+    pub minimums: Mirror<Minimums>,
+    /// Whether each Job is exempt.
+    pub jobs: Mirror<bool>,
+    /// `None` until it is known.
+    pub paused: Option<bool>,
+    pub guards: Guards,
+    pods_listed: bool,
+}
+
+impl Cluster {
+    pub fn pacing(&self, namespace: &str) -> Option<Pacing> {
+        self.namespaces.get("", namespace).copied()
+    }
+
+    /// Everything that pods are judged by.
+    fn knows_surroundings(&self) -> bool {
+        let mirrors = [self.namespaces.is_synced(), self.nodes.is_synced(), self.minimums.is_synced()];
+        mirrors == [true; 3] && self.jobs.is_synced() && self.paused.is_some()
+    }
+}
+
+pub struct View {
+    pub options: Options,
+    cluster: Mutex<Cluster>,
+    changed: signal::Sender<()>,
+}
+
+impl View {
+    pub fn new(options: Options, announcer: Announcer) -> Self {
+        let cluster = Cluster {
+            namespaces: Mirror::default(),
+            nodes: Mirror::default(),
+            other_homes: BTreeSet::new(),
+            foreign_nodes: Arc::new([]),
+            minimums: Mirror::default(),
+            jobs: Mirror::default(),
+            paused: None,
+            guards: Guards::new(options.image.reference.clone(), announcer),
+            pods_listed: false,
+        };
+        Self { options, cluster: Mutex::new(cluster), changed: signal::Sender::new(()) }
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Cluster> {
+        self.cluster.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Cluster) -> T) -> T {
+        let result = change(&mut self.lock());
+        self.changed.send_replace(());
+        result
+    }
+
+    pub async fn until(&self, condition: impl Fn(&Cluster) -> bool) {
+        let mut changed = self.changed.subscribe();
+        while !condition(&self.lock()) {
+            let _ = changed.changed().await;
+        }
+    }
+
+    pub async fn synced(&self) {
+        self.until(|cluster| cluster.pods_listed).await;
+    }
+}
+
+/// Applies each event to the view, and passes on what that means for pacing.
+async fn follow<K: Watchable, I: IntoIterator<Item = Input>>(
+    (client, view, inputs): (&Client, &View, &mpsc::Sender<Input>),
+    config: Config,
+    mut apply: impl FnMut(&mut Cluster, Event<K>) -> I,
+) {
+    let mut events = watch::events(Api::all(client.clone()), config);
+    while let Some(event) = events.next().await {
+        let news: Vec<_> = view.change(|cluster| apply(cluster, event)).into_iter().collect();
+        for input in news {
+            let _ = inputs.send(input).await;
+        }
+    }
+}
+
+pub async fn run(client: Client, view: Arc<View>, inputs: mpsc::Sender<Input>) {
+    let to = (&client, &*view, &inputs);
+    let labelled = Config::default().labels(&format!("{PACING} in ({ENABLED},{OBSERVE})"));
+    let namespaces = follow(to, labelled, |cluster, event: Event<Namespace>| {
+        let observes = |namespace: &Namespace| namespace.labels().get(PACING).is_some_and(|value| value == OBSERVE);
+        cluster
+            .namespaces
+            .apply(event, |namespace| if observes(namespace) { Pacing::Observe } else { Pacing::Enabled });
+        None
+    });
+    let limit_ranges = follow(to, Config::default(), |cluster, event: Event<LimitRange>| {
+        cluster.minimums.apply(event, Minimums::of);
+        None
+    });
+    let jobs = follow(to, Config::default(), |cluster, event: Event<Job>| {
+        cluster.jobs.apply(event, job_is_exempt);
+        None
+    });
+    let nodes = follow(to, Config::default(), |cluster, event| node_changed(cluster, event, &view.options));
+    let pause = async {
+        let mut changes = watch::named(Api::<MutatingWebhookConfiguration>::all(client.clone()), INSTALLATION);
+        while let Some(webhooks) = changes.next().await {
+            let paused = webhooks.is_some_and(|own| own.annotations().get(PAUSED).is_some_and(|value| value == "true"));
+            let _ = inputs.send(Input::Paused(paused)).await;
+            view.change(|cluster| cluster.paused = Some(paused));
+        }
+    };
+    let pods_and_refusals = async {
+        view.until(Cluster::knows_surroundings).await;
+        let pods = follow(to, Config::default().fields("spec.nodeName!="), pod_changed);
+        let refusals =
+            follow(to, Config::default().fields("reason=FailedCreate"), |cluster, event: Event<v1::Event>| {
+                let is_news = matches!(event, Event::Apply(_));
+                if let Event::Apply(event) | Event::InitApply(event) = event
+                    && cluster.pacing(&event.namespace().unwrap_or_default()) == Some(Pacing::Enabled)
+                {
+                    cluster.guards.failed_create(&event, is_news);
+                }
+                None
+            });
+        tokio::join!(pods, refusals)
+    };
+    tokio::join!(namespaces, limit_ranges, jobs, nodes, pause, pods_and_refusals);
+}
+
+fn node_changed(cluster: &mut Cluster, event: Event<Node>, options: &Options) -> Vec<Input> {
+    let is_listing = matches!(event, Event::InitApply(_));
+    let list_ends = matches!(event, Event::InitDone);
+    let changed = cluster.nodes.apply(event, |node| {
+        let (name, facts) = (node.name_any(), node::facts(node, &options.image.architectures));
+        if name != options.node_name && facts.foreign.is_none() && node::is_open_to(node, &options.node_selector) {
+            cluster.other_homes.insert(name);
+        } else {
+            cluster.other_homes.remove(&name);
+        }
+        facts
+    });
+    if list_ends || !(is_listing || changed.is_empty()) {
+        cluster.foreign_nodes = cluster.nodes.in_namespace("").filter_map(|node| node.foreign.clone()).collect();
+    }
+    let input = |(_, name): (String, String)| match cluster.nodes.get("", &name) {
+        Some(&NodeFacts { millicores, is_ready, .. }) => Input::Node { name, millicores, is_ready },
+        None => {
+            cluster.other_homes.remove(&name);
+            Input::NodeGone(name)
+        }
+    };
+    changed.into_iter().map(input).collect()
+}
+
+fn pod_changed(cluster: &mut Cluster, event: Event<Pod>) -> Option<Input> {
+    cluster.guards.pod_event(&event);
+    let revision = |pod: &Pod| pod.metadata.resource_version.as_ref()?.parse().ok();
+    let gone = |pod: &Pod| Input::PodGone(revision(pod), pod::id(pod));
+    Some(match event {
+        Event::Init => Input::BeginList,
+        Event::InitApply(pod) | Event::Apply(pod) => match pod::facts(&pod, jiff::Timestamp::now()) {
+            Some(facts) => Input::Pod(revision(&pod), Box::new(facts), pod::declared_cost(&pod).err()),
+            None => gone(&pod),
+        },
+        Event::Delete(pod) => gone(&pod),
+        Event::InitDone => {
+            cluster.pods_listed = true;
+            Input::EndList
+        }
+    })
+}
