@@ -1,0 +1,84 @@
+{{/* Objects have fixed names: a cluster has one installation, and the binary finds it by them. */}}
+
+{{- define "rampmeter.selector" -}}
+app.kubernetes.io/name: rampmeter
+{{- end }}
+
+{{- define "rampmeter.labels" -}}
+{{ include "rampmeter.selector" . }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
+{{- end }}
+
+{{- define "rampmeter.metadata" -}}
+name: rampmeter
+labels:
+  {{- include "rampmeter.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "rampmeter.namespacedMetadata" -}}
+namespace: {{ .Release.Namespace | quote }}
+{{ include "rampmeter.metadata" . }}
+{{- end }}
+
+{{- define "rampmeter.image" -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{- required "set image.repository to where you pushed rampmeter's image" .Values.image.repository -}}
+:{{ kindIs "string" $tag | ternary $tag (int64 $tag) }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
+{{- end }}
+
+{{/* What the controller's pods and the install check have in common. */}}
+{{- define "rampmeter.podSpec" -}}
+serviceAccountName: rampmeter
+priorityClassName: {{ .Values.priorityClassName | default "rampmeter" | quote }}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  {{- /* OpenShift assigns a UID, and refuses ours. */}}
+  {{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+  runAsUser: 65532
+  runAsGroup: 65532
+  {{- end }}
+  seccompProfile: {type: RuntimeDefault}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- with .Values.nodeSelector }}
+nodeSelector: {{ toJson . }}
+{{- end }}
+{{- with .Values.tolerations }}
+tolerations: {{ toJson . }}
+{{- end }}
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - {key: kubernetes.io/os, operator: In, values: [linux]}
+            - {key: kubernetes.io/arch, operator: In, values: {{ toJson .Values.image.architectures }}}
+{{- end }}
+
+{{- define "rampmeter.container" -}}
+image: {{ include "rampmeter.image" . | quote }}
+imagePullPolicy: IfNotPresent
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "rampmeter.webhook" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+failurePolicy: Ignore
+{{- /* The API server may call twice, and the two calls must cost a pod no more than 2 s. */}}
+timeoutSeconds: 1
+clientConfig:
+  {{- /* No caBundle, not even an empty one: the controller sets it, and GitOps tools would revert it. */}}
+  service: {name: rampmeter, namespace: {{ .namespace | quote }}, path: {{ .path }}, port: 443}
+{{- end }}

@@ -1,0 +1,55 @@
+{{- if .Values.admissionPolicy.enabled }}
+# RBAC can only grant whole objects. This narrows the controller's rights to the fields that are its own.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "rampmeter.metadata" . | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - name: is-the-controller
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:rampmeter'
+  variables:
+    - {name: isPod, expression: "request.resource.resource == 'pods'"}
+    - {name: after, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
+    - {name: labelsAfter, expression: "object.metadata.?labels.orValue({})"}
+    - {name: labelsBefore, expression: "oldObject.metadata.?labels.orValue({})"}
+    - {name: ownLabel, expression: "request.namespace == '{{ .Release.Namespace }}' ? 'rampmeter.dev/movable' : ''"}
+  validations:
+    - message: rampmeter may not change a pod's spec
+      expression: "!variables.isPod || object.spec == oldObject.spec"
+    - message: rampmeter may change no label but rampmeter.dev/movable on its own pods
+      expression: >-
+        !variables.isPod ||
+        variables.labelsAfter.all(key, key == variables.ownLabel ||
+          key in variables.labelsBefore && variables.labelsBefore[key] == variables.labelsAfter[key]) &&
+        variables.labelsBefore.all(key, key in variables.labelsAfter)
+    - message: rampmeter may not change a pod's owners or finalizers
+      expression: >-
+        !variables.isPod ||
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers
+    - message: rampmeter may change no annotation but its ticket
+      expression: >-
+        !variables.isPod ||
+        variables.after.all(key, key == 'rampmeter.dev/ticket' ||
+          key in variables.before && variables.before[key] == variables.after[key]) &&
+        variables.before.all(key, key in variables.after)
+    - message: rampmeter may write no Secret but its certificate
+      expression: >-
+        variables.isPod ||
+        object.metadata.name == 'rampmeter-tls' && object.type in ['Opaque', 'kubernetes.io/tls']
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "rampmeter.metadata" . | nindent 2 }}
+spec:
+  policyName: rampmeter
+  validationActions: [Deny]
+{{- end }}

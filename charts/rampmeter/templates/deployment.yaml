@@ -1,0 +1,103 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "rampmeter.namespacedMetadata" . | nindent 2 }}
+    kube-green.dev/exclude: "true"
+  annotations:
+    downscaler/exclude: "true"
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    {{- if .Values.hostNetwork }}
+    # A new pod needs the old one's ports.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else }}
+    # If the new image can't run, the old replicas go on injecting the old one.
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
+  selector:
+    matchLabels:
+      {{- include "rampmeter.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "rampmeter.labels" . | nindent 8 }}
+        rampmeter.dev/pacing: disabled
+        {{- range $key, $value := .Values.podLabels }}
+        {{ quote $key }}: {{ quote $value }}
+        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      {{- include "rampmeter.podSpec" . | nindent 6 }}
+      {{- if .Values.hostNetwork }}
+      {{- if eq (int .Values.webhook.port) 10250 }}
+      {{- fail "with hostNetwork, port 10250 is the kubelet's: set webhook.port to a free one" }}
+      {{- end }}
+      hostNetwork: true
+      {{- end }}
+      terminationGracePeriodSeconds: 10
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "rampmeter.selector" . | nindent 14 }}
+      containers:
+        - name: controller
+          {{- include "rampmeter.container" . | nindent 10 }}
+          args:
+            - controller
+            - {{ print "--waiter-image=" (.Values.waiter.image | default (include "rampmeter.image" .)) | quote }}
+            - {{ print "--architectures=" (join "," .Values.image.architectures) | quote }}
+            {{- range .Values.waiter.pullSecrets }}
+            - {{ print "--waiter-pull-secret=" . | quote }}
+            {{- end }}
+            - {{ print "--node-selector=" (toJson .Values.nodeSelector) | quote }}
+            - --max-wait={{ .Values.maxWait }}
+            - --webhook-port={{ .Values.webhook.port }}
+            - --health-port={{ .Values.healthPort }}
+            - --log-level={{ .Values.logLevel }}
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          ports:
+            - {name: webhook, containerPort: {{ .Values.webhook.port }}}
+            - {name: health, containerPort: {{ .Values.healthPort }}}
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          # Patient, since the controller is needed most on a node that is out of CPU.
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          resources: {{ toJson .Values.resources }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "rampmeter.namespacedMetadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "rampmeter.selector" . | nindent 6 }}
+      # A replica wears this only while it has another node to go to, so the last node can always be drained.
+      rampmeter.dev/movable: "true"
+{{- if not .Values.priorityClassName }}
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  {{- include "rampmeter.metadata" . | nindent 2 }}
+value: 1000000000
+description: rampmeter's controller, which has to be running before the pods that it paces.
+{{- end }}

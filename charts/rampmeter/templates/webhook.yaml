@@ -1,0 +1,42 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "rampmeter.namespacedMetadata" . | nindent 2 }}
+spec:
+  selector:
+    {{- include "rampmeter.selector" . | nindent 4 }}
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  {{- include "rampmeter.metadata" . | nindent 2 }}
+  annotations:
+    # AKS would rewrite the selectors, and upgrades would then conflict.
+    admissions.enforcer/disabled: "true"
+webhooks:
+  - name: inject.rampmeter.dev
+    {{- include "rampmeter.webhook" (dict "namespace" .Release.Namespace "path" "/inject") | nindent 4 }}
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        - {key: rampmeter.dev/pacing, operator: In, values: [enabled]}
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: {{ list "kube-system" "kube-public" "kube-node-lease" .Release.Namespace | uniq | toJson }}
+    objectSelector:
+      matchExpressions:
+        - {key: rampmeter.dev/pacing, operator: NotIn, values: [disabled]}
+  # Answers dry runs on rampmeter's own Lease, to show that the API server reaches the webhook.
+  - name: probe.rampmeter.dev
+    {{- include "rampmeter.webhook" (dict "namespace" .Release.Namespace "path" "/probe") | nindent 4 }}
+    rules:
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases], operations: [UPDATE], scope: Namespaced}
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}}
+    objectSelector:
+      matchExpressions:
+        - {key: rampmeter.dev/probe, operator: Exists}
