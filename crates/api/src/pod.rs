@@ -95,6 +95,7 @@ pub fn facts(pod: &Pod, now: Timestamp) -> Option<core::Pod> {
         declared_cost: declared_cost(pod).ok().flatten(),
         has_deadline: spec.active_deadline_seconds.is_some(),
         has_waiter,
+        waiter_is_first: spec.init_containers.iter().flatten().next().is_some_and(is_waiter),
         ticket: ticket(pod),
         report: last_words.and_then(Report::parse),
         stage: stage(pod, has_waiter, now),

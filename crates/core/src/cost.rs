@@ -27,12 +27,14 @@ pub(crate) struct Sample {
 /// Starts of one workload differ by about this much, and so does our view of them.
 const SPREAD: f64 = 1.25;
 const SAMPLES_KEPT: usize = 5;
-/// The cost to expect of the first unknown start on a node. One that takes longer soon shows it.
-const FIRST_GUESS: f64 = 2000.0;
+/// The most to expect of a start that passed its first probe, however late that came.
+const UNPROBED_COST: f64 = 2000.0;
 
 // An unknown start is guessed at as its strain: the part of its patience that it needs when it runs alone.
 /// With nothing to compare it with. Above a half, so that two such starts never run together.
 const BLIND_STRAIN: f64 = 0.6;
+/// What to expect meanwhile. A start that takes longer soon shows it.
+const USUAL_STRAIN: f64 = 0.15;
 /// The least to assume, however light its neighbours turned out to be.
 const CAUTIOUS_STRAIN: f64 = 0.25;
 const WORST_STRAIN: f64 = 0.45;
@@ -43,9 +45,11 @@ const LONGEST_TELLING_PATIENCE: Millis = 120 * SECOND;
 const NOMINAL_PATIENCE: Millis = 15 * SECOND;
 
 impl Sample {
-    /// The middle, unless the bounds are so wide that the probe mostly slept.
+    /// The middle, unless the bounds say little. Then it is better too low, which the next starts will show, than too
+    /// high, which leaves the CPU idle and looks the same.
     fn expected(&self) -> f64 {
-        self.least + ((self.most - self.least) / 2.0).min(self.least.max(FIRST_GUESS))
+        let width = self.most - self.least;
+        self.least + (width / 2.0).min(self.least.max(UNPROBED_COST.min(width / 4.0)))
     }
 }
 
@@ -114,7 +118,7 @@ impl<'a> Pricer<'a> {
     pub fn new<'p>(profiles: &'a Profiles, budget: Budget, pods: impl Iterator<Item = &'p Pod>) -> Self {
         let known: Vec<_> = pods
             .filter(|pod| pod.has_waiter)
-            .filter_map(|pod| profiles.known(pod).map(|cost| (cost.expected, cost.expected / allowance(budget, pod))))
+            .filter_map(|pod| profiles.known(pod).map(|cost| (cost.expected, cost.cautious / allowance(budget, pod))))
             .collect();
         Self {
             profiles,
@@ -131,7 +135,12 @@ impl<'a> Pricer<'a> {
                 Some(seen) => (part(seen.max(CAUTIOUS_STRAIN)), part((seen * SPREAD).max(WORST_STRAIN))),
                 None => (part(BLIND_STRAIN), part(BLIND_STRAIN)),
             };
-            Cost { expected: self.usual_cost.unwrap_or(FIRST_GUESS).min(cautious), cautious, worst, known: false }
+            Cost {
+                expected: self.usual_cost.unwrap_or(part(USUAL_STRAIN)).min(cautious),
+                cautious,
+                worst,
+                known: false,
+            }
         })
     }
 }

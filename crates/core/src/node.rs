@@ -7,17 +7,26 @@ mod tickets;
 
 use std::collections::BTreeMap;
 
-use crate::cost::{Pricer, Profiles};
+use crate::cost::{Cost, Pricer, Profiles};
 use crate::share::Budget;
 use crate::start::{LONG_STATUS_LAG, STATUS_LAG, Start};
-use crate::{Action, Millis, Notice, Patience, Pod, PodId, Share, Stage, Tier};
+use crate::{Action, Millis, Notice, Patience, Pod, PodId, Report, Share, Stage, Tier};
 use entry::{Entry, Phase};
 pub(crate) use round::Settings;
 
 /// The step in which CPU time is handed to starts, and how often a node with a queue is looked at.
 const TICK: Millis = 250;
+/// Setting up a few containers doesn't fill the CPU for this long.
+const TELLING_SATURATION: Millis = 400;
 /// A pod that has failed this often is broken rather than starved, and no longer makes others wait.
 const HOPELESS_AFTER: u32 = 3;
+
+/// The CPU is full of something that is no start: pods that serve, or what they burn after Ready.
+#[derive(Clone, Copy, Debug)]
+struct OtherWork {
+    /// The last start took a good part of its patience.
+    is_slowing_starts: bool,
+}
 
 #[derive(Debug)]
 pub(crate) struct Node {
@@ -27,6 +36,8 @@ pub(crate) struct Node {
     entries: BTreeMap<PodId, Entry>,
     served_until: Millis,
     last_release: Millis,
+    last_start_ended: Millis,
+    other_work: Option<OtherWork>,
     /// The pod at the head of the queue that doesn't fit, and since when.
     blocked: Option<(PodId, Millis)>,
 }
@@ -39,6 +50,8 @@ impl Default for Node {
             entries: BTreeMap::new(),
             served_until: 0,
             last_release: 0,
+            last_start_ended: 0,
+            other_work: None,
             blocked: None,
         }
     }
@@ -80,9 +93,8 @@ impl Node {
 
         let was_waiting = matches!(entry.phase, Phase::Held | Phase::Arriving);
         let has_left = matches!(stage, Stage::Launching | Stage::Running { .. });
-        if let Some(busy) = report.and_then(|report| report.busy_millicores).filter(|_| live && was_waiting && has_left)
-        {
-            self.seen_load(now.saturating_sub(STATUS_LAG), busy);
+        if let Some(report) = report.filter(|_| live && was_waiting && has_left) {
+            self.seen_load(now.saturating_sub(STATUS_LAG), report);
         }
         let mut notice = None;
         if !before.as_ref().is_some_and(|before| is_same_step(before.stage, stage)) {
@@ -155,23 +167,37 @@ impl Node {
         let mut starts: Vec<(Share, &mut Start)> = Vec::new();
         for entry in self.entries.values_mut() {
             match &mut entry.phase {
-                Phase::Starting(start) if start.is_quiet(now) => start.serve(until, 0.0),
+                Phase::Starting(start) if start.is_quiet(now) => start.serve(until, 0.0, 0.0),
                 Phase::Starting(start) => starts.push((entry.pod.share, start)),
                 _ => {}
             }
         }
-        starts.sort_by_key(|(_, start)| start.left(now).expected == 0.0);
-        let computing = starts.partition_point(|(_, start)| start.left(now).expected > 0.0);
-        let shares: Vec<_> = starts.iter().map(|&(share, _)| share).collect();
-        let (among_computing, among_all) = (budget.divide(&shares[..computing]), budget.divide(&shares));
-        for ((share, start), &cores) in starts.into_iter().zip(among_computing.iter().chain(&among_all[computing..])) {
-            start.serve(until, cores);
+        let cores_among = |is_computing: fn(Cost) -> bool| -> Vec<f64> {
+            let computing: Vec<_> = starts.iter().map(|(_, start)| is_computing(start.left(now))).collect();
+            let shares = starts.iter().map(|&(share, _)| share);
+            let theirs: Vec<_> = shares.clone().zip(&computing).filter_map(|(share, is)| is.then_some(share)).collect();
+            let mut among_computing = budget.divide(&theirs).into_iter();
+            let among_all = budget.divide(&shares.collect::<Vec<_>>()).into_iter().zip(computing);
+            among_all.map(|(cores, is)| is.then(|| among_computing.next()).flatten().unwrap_or(cores)).collect()
+        };
+        let (likely, least) = (cores_among(|left| left.expected > 0.0), cores_among(|left| left.cautious > 0.0));
+        for (((share, start), cores), least_cores) in starts.into_iter().zip(likely).zip(least) {
+            start.serve(until, cores, least_cores.min(cores));
             start.crowded |= cores < 0.9 * budget.alone(&share).min(1.0);
         }
     }
 
-    /// A start that would have shown as more load than a waiter saw was not computing.
-    fn seen_load(&mut self, time: Millis, busy_millicores: u64) {
+    /// Load that no start explains is other work. A start that would have shown as more load was not computing.
+    fn seen_load(&mut self, time: Millis, report: Report) {
+        let Some(busy_millicores) = report.busy_millicores else { return };
+        let since = time.saturating_sub(TELLING_SATURATION);
+        let mut starts = self.entries.values().filter_map(Entry::start);
+        let is_explained = since < self.last_start_ended || starts.any(|start| start.was_active(since));
+        if report.saturated_ms == 0 {
+            self.other_work = None;
+        } else if report.saturated_ms >= TELLING_SATURATION && !is_explained {
+            self.other_work.get_or_insert(OtherWork { is_slowing_starts: true });
+        }
         let cores = self.budget().cores;
         for entry in self.entries.values_mut() {
             let would_show = entry.pod.share.least_cores().min(cores) * 1000.0;
@@ -229,6 +255,11 @@ impl Node {
                 profiles.learn(entry.pod.workload, sample);
             }
             entry.enter(now, Phase::Settled);
+            self.last_start_ended = now;
+            if let Some(other_work) = &mut self.other_work {
+                other_work.is_slowing_starts =
+                    entry.pod.patience.kills_after.is_some_and(|patience| took > patience / 4);
+            }
         }
         (entry.failed_starts, entry.was_crowded) = (0, false);
     }

@@ -30,6 +30,8 @@ pub struct Pod {
     /// Time spent held would count against a deadline of the pod's own.
     pub has_deadline: bool,
     pub has_waiter: bool,
+    /// The waiter is the first container to run, and so runs as soon as the pod is set up.
+    pub waiter_is_first: bool,
     /// `None` also where it can't be read.
     pub ticket: Option<Ticket>,
     pub report: Option<Report>,

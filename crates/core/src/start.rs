@@ -28,6 +28,8 @@ pub(crate) struct Start {
     pub cost: Cost,
     /// CPU time had so far, at recent points in time. Never empty.
     served: VecDeque<(Millis, f64)>,
+    /// The same, if every other start is as costly as it may be.
+    served_at_least: f64,
     /// Until when it is taken to have stopped computing, because the CPU was seen idle.
     quiet_until: Millis,
     /// We saw it begin, so what it is served is its cost.
@@ -45,7 +47,7 @@ impl Start {
     /// For a start that we only now learn of, `served` is 0: that overstates what is left, which is the safe side.
     pub fn new(began: Millis, served_from: Millis, patience: Patience, cost: Cost, measurable: bool) -> Self {
         let served = VecDeque::from([(served_from, 0.0)]);
-        Self { began, patience, cost, served, quiet_until: 0, measurable, crowded: false }
+        Self { began, patience, cost, served, served_at_least: 0.0, quiet_until: 0, measurable, crowded: false }
     }
 
     /// When it stops counting, Ready or not.
@@ -76,10 +78,11 @@ impl Start {
         }
     }
 
-    pub fn serve(&mut self, until: Millis, cores: f64) {
+    pub fn serve(&mut self, until: Millis, cores: f64, least_cores: f64) {
         let (last, served) = self.latest();
         if until > last {
             self.served.push_back((until, served + cores * (until - last) as f64));
+            self.served_at_least += least_cores * (until - last) as f64;
         }
         let needed = self.patience.ready_signal.map_or(0, |signal| signal.period) + 2 * LONG_STATUS_LAG;
         while self.served.len() > 2 && self.served[1].0 + needed < until {
@@ -94,14 +97,20 @@ impl Start {
         if failed_probe < self.began + delay { 0.0 } else { self.served_at(failed_probe) }
     }
 
-    /// What is left. A start that has outrun a figure is taken to have a good part of the way still to go.
+    /// What is left. A start that has outrun a figure is taken to have a good part of the way still to go, and
+    /// as much again if the figure was a guess.
     pub fn left(&self, now: Millis) -> Cost {
         let (served, proven) = (self.latest().1, self.proven_need(now, LONG_STATUS_LAG));
-        let left = |total: f64, overrun: f64| if proven > total { overrun } else { (total - served).max(0.0) };
-        let expected = left(self.cost.expected, proven * 0.3);
-        let cautious = left(self.cost.cautious, proven * 0.3).max(expected);
-        let worst = left(self.cost.worst, proven * 0.5).max(cautious);
+        let left = |total: f64, served: f64, overrun| if proven > total { overrun } else { (total - served).max(0.0) };
+        let expected = left(self.cost.expected, served, if self.cost.known { proven * 0.3 } else { proven });
+        let cautious = left(self.cost.cautious, self.served_at_least, proven * 0.3).max(expected);
+        let worst = left(self.cost.worst, self.served_at_least, proven * 0.5).max(cautious);
         Cost { expected, cautious, worst, known: self.cost.known }
+    }
+
+    /// Whether it may have been using the CPU at `time`.
+    pub fn was_active(&self, time: Millis) -> bool {
+        self.began <= time && !self.is_quiet(time)
     }
 
     pub fn is_quiet(&self, now: Millis) -> bool {
@@ -123,6 +132,7 @@ impl Start {
         }
         let served = self.served_at(time);
         self.served.iter_mut().for_each(|point| point.1 = point.1.min(served));
+        self.served_at_least = self.served_at_least.min(served);
         self.quiet_until = match self.patience.ready_signal {
             Some(ReadySignal { delay, period }) => time.max(self.began + delay) + period + 2 * LONG_STATUS_LAG,
             None => Millis::MAX,

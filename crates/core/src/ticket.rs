@@ -95,10 +95,11 @@ impl Ticket {
     }
 
     /// The hold that a pod is created with. It grows with `backlog`, the pods created just before it, which the
-    /// kubelet and the controller have to get through first.
+    /// kubelet and the controller have to get through first. They may be on other nodes, so the place is a guess.
     pub fn first(backlog: usize, max_wait: Millis) -> Self {
         let hold_ms = (FIRST_HOLD + 100 * backlog as Millis).min(MINUTE);
-        Self { hold_ms, ..Self::new(Order::Hold, Reason::New) }.with_max_wait(max_wait)
+        Self { hold_ms, place: u32::try_from(backlog).ok(), ..Self::new(Order::Hold, Reason::New) }
+            .with_max_wait(max_wait)
     }
 
     /// An operator's release, which no controller takes back.
@@ -138,6 +139,9 @@ pub struct Report {
     /// The CPU in use on the node as the waiter left, if it was watching.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub busy_millicores: Option<u64>,
+    /// For how long it had seen no idle CPU by then.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub saturated_ms: Millis,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -203,7 +207,7 @@ mod tests {
 
     #[test]
     fn a_version_1_report_is_read_whole() {
-        let text = r#"{"went":"selfPaced","waitedMs":1200,"busyMillicores":40}"#;
+        let text = r#"{"went":"selfPaced","waitedMs":1200,"busyMillicores":990,"saturatedMs":700}"#;
         assert_eq!(Report::parse(text).unwrap().to_text(), text);
     }
 }

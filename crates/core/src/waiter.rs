@@ -4,7 +4,7 @@
 //! time, so each goes when enough of it has passed for those ahead to have gone.
 
 use crate::ticket::{FIRST_HOLD, LONGEST_HOLD};
-use crate::{DEFAULT_MAX_WAIT, MINUTE, Millis, Order, Report, SECOND, Ticket, Went, jitter};
+use crate::{DEFAULT_MAX_WAIT, MINUTE, Millis, Order, Reason, Report, SECOND, Ticket, Went, jitter};
 
 /// CRI-O can misreport a quicker exit as a failure.
 pub const SHORTEST_LIFE: Millis = 100;
@@ -17,6 +17,7 @@ const TURN: Millis = 1400;
 const FULL_NODE: u32 = 110;
 /// A CPU is worth taking when this much of it is idle.
 const IDLE_MILLICORES: u64 = 600;
+const SATURATED_MILLICORES: u64 = 150;
 /// How much faster turns may pass on many idle cores. Capped, since a node that is pulling images looks idle.
 const MOST_CORES: u64 = 4;
 /// An idle spell this long means that a guessed place was too far back, and turns then pass faster.
@@ -67,16 +68,19 @@ pub struct Waiter {
     last_step: Millis,
     idle_seen: Millis,
     idle_spell: Millis,
+    saturated_for: Millis,
 }
 
 impl Waiter {
     /// `draw` is uniform on `[0, 1)`.
     pub fn new(draw: f64) -> Self {
-        Self { draw, ticket: None, hold_ends: FIRST_HOLD, last_step: 0, idle_seen: 0, idle_spell: 0 }
+        Self { draw, ticket: None, hold_ends: FIRST_HOLD, last_step: 0, idle_seen: 0, idle_spell: 0, saturated_for: 0 }
     }
 
     pub fn step(&mut self, now: Millis, ticket: Option<&Ticket>, cpu: Cpu) -> Step {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_step, now));
+        let is_saturated = matches!(cpu, Cpu::Seen(load) if load.idle_millicores <= SATURATED_MILLICORES);
+        self.saturated_for = if is_saturated { self.saturated_for + elapsed } else { 0 };
         let idle_now = match ticket.filter(|&ticket| Some(ticket) != self.ticket.as_ref()) {
             Some(ticket) => {
                 self.hold_ends = now + ticket.hold_ms.min(LONGEST_HOLD);
@@ -93,20 +97,16 @@ impl Waiter {
             return Step::Sleep { duration: SHORTEST_LIFE - now, watch_cpu: false };
         }
         let busy_millicores = if let Cpu::Seen(load) = cpu { Some(load.busy_millicores) } else { None };
-        Step::Go(Report { went, waited_ms: now, busy_millicores })
+        Step::Go(Report { went, waited_ms: now, busy_millicores, saturated_ms: self.saturated_for })
     }
 
     fn order(&self) -> Order {
         self.ticket.as_ref().map_or(Order::Hold, |ticket| ticket.order)
     }
 
-    fn given_place(&self) -> Option<u32> {
-        self.ticket.as_ref()?.place
-    }
-
     /// Past a full node's worth, places are spread at random, and so is an unknown one.
     fn place(&self) -> f64 {
-        let given = self.given_place().filter(|&place| place < FULL_NODE);
+        let given = self.ticket.as_ref().and_then(|ticket| ticket.place).filter(|&place| place < FULL_NODE);
         given.map_or(self.draw * f64::from(FULL_NODE), f64::from)
     }
 
@@ -117,7 +117,8 @@ impl Waiter {
             Cpu::Seen(load) if load.idle_millicores >= IDLE_MILLICORES => {
                 self.idle_spell += elapsed;
                 let cores = (load.idle_millicores / 1000).clamp(1, MOST_CORES);
-                let too_far_back = self_pacing && self.given_place().is_none() && self.idle_spell > LONG_SPELL;
+                let is_guess = self.ticket.as_ref().is_none_or(|t| t.place.is_none() || t.reason == Some(Reason::New));
+                let too_far_back = self_pacing && is_guess && self.idle_spell > LONG_SPELL;
                 if too_far_back { cores.max(LONG_SPELL_SPEEDUP) } else { cores }
             }
             // With nothing to watch, turns pass with time alone.
@@ -152,7 +153,7 @@ impl Waiter {
         let self_pacing = now >= self.hold_ends;
         let turn_is_near = self_pacing && (self.idle_seen + 2 * TURN) as f64 >= self.place() * TURN as f64;
         // A pod on a calm node is released within its first seconds, and would feel a slow poll.
-        let release_is_near = !self_pacing && self.given_place().map_or(now < FIRST_HOLD / 2, |place| place < 3);
+        let release_is_near = !self_pacing && now < FIRST_HOLD / 2;
         let duration = if on_idle_ticket || turn_is_near || release_is_near { FRONT_POLL } else { HOLD_POLL };
         Step::Sleep { duration, watch_cpu: on_idle_ticket || self_pacing }
     }
@@ -161,7 +162,6 @@ impl Waiter {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Reason;
 
     const IDLE: Cpu = Cpu::Seen(Load { idle_millicores: 950, busy_millicores: 50 });
     const BUSY: Cpu = Cpu::Seen(Load { idle_millicores: 0, busy_millicores: 1000 });

@@ -15,6 +15,8 @@ const LONGEST_LAUNCH: Millis = 4 * SECOND;
 const LONGEST_PULL: Millis = 30 * MINUTE;
 /// How long a release may go unanswered before it is taken back.
 const LONGEST_ANSWER: Millis = 30 * SECOND;
+/// How long a pod takes to be set up when nothing holds it up, such as a volume or our own image.
+const USUAL_SETUP: Millis = 5 * SECOND;
 /// Covers a ticket's way to the waiter, with room for one failed write.
 const RENEWAL_MARGIN: Millis = 5 * SECOND;
 
@@ -104,7 +106,14 @@ impl Entry {
     }
 
     pub fn is_unanswered(&self, now: Millis) -> bool {
-        self.is_released() && now >= self.ticket_read() + LONGEST_ANSWER
+        let patience = if matches!(self.phase, Phase::Arriving) { USUAL_SETUP } else { LONGEST_ANSWER };
+        self.is_released() && now >= self.ticket_read() + patience
+    }
+
+    /// Whether its waiter should run in a moment. A ticket that is there before it saves the pod two seconds.
+    pub fn is_about_to_wait(&self, now: Millis) -> bool {
+        let is_fresh = self.has_reason(Reason::New) && now < self.phase_since + USUAL_SETUP;
+        matches!(self.phase, Phase::Arriving) && self.pod.waiter_is_first && is_fresh
     }
 
     pub fn is_pulling(&self, now: Millis) -> bool {
@@ -139,7 +148,7 @@ impl Entry {
     pub fn begins_in(&self, now: Millis) -> Option<Millis> {
         match self.phase {
             Phase::Launching => Some(1),
-            _ if self.is_released() => Some((self.ticket_read() + RELEASE_LATENCY).saturating_sub(now).max(1)),
+            _ if self.is_released() => Some((self.ticket_since + RELEASE_LATENCY).saturating_sub(now).max(1)),
             _ => None,
         }
     }

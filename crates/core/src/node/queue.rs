@@ -11,7 +11,7 @@ use crate::{Millis, PodId};
 pub(super) struct Queued {
     pub id: PodId,
     pub cost: Cost,
-    /// Its waiter runs, and we can write to it.
+    /// Its waiter runs or is about to, and we can write to it.
     pub can_go: bool,
 }
 
@@ -19,9 +19,10 @@ pub(super) struct Queued {
 /// replicas of an unknown workload let one of their number show the cost.
 pub(super) fn order(node: &Node, now: Millis, pricer: &Pricer) -> Vec<Queued> {
     let (mut queued, others): (Vec<&Entry>, Vec<&Entry>) = node.entries.values().partition(|entry| entry.is_queued());
-    let can_go = |entry: &Entry| matches!(entry.phase, Phase::Held) && now >= entry.retry_at;
+    let is_held = |entry: &Entry| matches!(entry.phase, Phase::Held);
+    let can_go = |entry: &Entry| (is_held(entry) || entry.is_about_to_wait(now)) && now >= entry.retry_at;
     let rank = |entry: &Entry| (Reverse(entry.pod.priority), entry.idle_turn().unwrap_or(u32::MAX));
-    queued.sort_by_key(|entry| (!can_go(entry), rank(entry), entry.pod.created));
+    queued.sort_by_key(|entry| (!can_go(entry), rank(entry), !is_held(entry), entry.pod.created));
 
     let under_way = others.iter().filter(|entry| !matches!(entry.phase, Phase::Settled));
     let mut being_measured: BTreeSet<u64> = under_way.map(|entry| entry.pod.workload).collect();

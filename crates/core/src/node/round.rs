@@ -22,6 +22,9 @@ const OVERTAKING_TIME: Millis = 30 * SECOND;
 /// After this long with no start of ours, one goes even if pods that we don't pace keep the node busy.
 const STALL: Millis = 20 * SECOND;
 const IDLE_TICKETS: usize = 2;
+/// A forecast is backed by an idle ticket if it looks further ahead than this, or a cost may be out by this much.
+const LONG_FORECAST: Millis = 10 * SECOND;
+const LOOSE_COST: f64 = 2000.0;
 /// The kubelet pulls one image at a time, so more released pods would only queue there and lose their order.
 const MOST_PULLING: usize = 4;
 const UNANSWERED_PAUSE: Millis = MINUTE;
@@ -159,7 +162,9 @@ fn release_regardless(node: &mut Node, settings: Settings, office: &mut Office) 
             None if entry.is_unanswered(now) => {
                 let wait = Wait { order: Order::Hold, reason: Reason::Busy, place: 0, expected: 0, starting: 0 };
                 office.keep_waiting(entry, wait);
-                entry.retry_at = now + UNANSWERED_PAUSE;
+                if matches!(entry.phase, Phase::Held) {
+                    entry.retry_at = now + UNANSWERED_PAUSE;
+                }
             }
             _ => {}
         }
@@ -188,7 +193,8 @@ fn next_to_go(node: &mut Node, now: Millis, traffic: &Traffic, queue: &[Queued])
             return Some(head);
         }
     }
-    if traffic.fed_for() > 0 {
+    // A full CPU loses nothing by waiting, and the forecast doesn't know what a start would be up against.
+    if traffic.fed_for() > 0 || node.other_work.is_some_and(|work| work.is_slowing_starts || traffic.any_paced) {
         return None;
     }
     if traffic.has_room_for(head_job) {
@@ -216,15 +222,21 @@ fn next_to_go(node: &mut Node, now: Millis, traffic: &Traffic, queue: &[Queued])
 
 /// The turn of each pod that may go on idle CPU, by its index in the queue.
 fn idle_turns(node: &Node, traffic: &Traffic, queue: &[Queued]) -> BTreeMap<usize, u32> {
-    // An idle ticket is a wasted write if known costs will release the pod before it could be used.
-    let forecast_will_do = (1..=RELEASE_LATENCY).contains(&traffic.fed_for())
-        && traffic.running.iter().chain(&traffic.coming).all(|job| job.left.known);
+    let is_sure = |job: &Job| job.left.known && job.left.cautious - job.left.expected < LOOSE_COST;
+    // An idle ticket is a wasted write where the forecast can be trusted.
+    let wanted = match traffic.fed_for() {
+        _ if node.other_work.is_some() => IDLE_TICKETS,
+        0 => IDLE_TICKETS,
+        ..LONG_FORECAST if traffic.running.iter().chain(&traffic.coming).all(is_sure) => 0,
+        _ => 1,
+    };
     // Pods on their way will end this idle spell themselves.
-    let first_turn = u32::from(!traffic.coming.is_empty());
+    let mut next_turn = u32::from(!traffic.coming.is_empty());
+    let mut just_ahead = traffic.coming.last().copied();
     let mut untimed = traffic.untimed.clone();
     let mut turns = BTreeMap::new();
     for (index, entry, job) in candidates(node, traffic, queue).take(LOOK_AHEAD) {
-        if turns.len() == IDLE_TICKETS || (forecast_will_do && entry.idle_turn().is_none()) {
+        if turns.len() >= wanted && entry.idle_turn().is_none() {
             break;
         }
         // A node that is pulling looks idle, so pods that may end up waiting for images must be able to start together.
@@ -234,7 +246,17 @@ fn idle_turns(node: &Node, traffic: &Traffic, queue: &[Queued]) -> BTreeMap<usiz
             }
             untimed.push(job);
         }
-        turns.insert(index, first_turn + turns.len() as u32);
+        // A launch can outlast one turn, so pods that would kill each other are kept two apart.
+        if just_ahead.replace(job).is_some_and(|ahead| !is_safe(traffic.budget, &[ahead], job)) {
+            next_turn += 1;
+        }
+        // A later turn than it needs is worth a new ticket only to the pod that could go now.
+        let turn = entry
+            .idle_turn()
+            .filter(|&turn| next_turn > 0 && (next_turn..=next_turn + 1).contains(&turn))
+            .unwrap_or(next_turn);
+        turns.insert(index, turn);
+        next_turn = turn + 1;
     }
     turns
 }

@@ -11,7 +11,7 @@ use crate::{Action, MINUTE, Millis, Notice, Order, PodId, Reason, SECOND, Stage,
 const SHORTEST_HOLD: Millis = 15 * SECOND;
 const LONGEST_HOLD: Millis = 5 * MINUTE;
 /// A shorter hold is not worth an Event.
-const EXPLAIN_AFTER: Millis = 2 * SECOND;
+const EXPLAIN_AFTER: Millis = 3 * SECOND;
 /// A write makes the kubelet resync the pod, which can put off its Ready. So a short start is left to finish first.
 const REST_AFTER: Millis = 10 * SECOND;
 
@@ -53,9 +53,7 @@ impl Office<'_> {
     }
 
     pub fn keep_waiting(&mut self, entry: &mut Entry, wait: Wait) {
-        // A waiter that knows its place paces itself far better, should we die now. The first few go too soon to need it.
-        let lacks_place = entry.has_reason(Reason::New) && wait.place >= 3;
-        if entry.order() != Some(wait.order) || lacks_place || entry.needs_renewal(self.now) {
+        if entry.order() != Some(wait.order) || entry.needs_renewal(self.now) {
             // Only a part of the wait: if we die, the node stands idle until the holds run out.
             let hold_ms = (SHORTEST_HOLD + wait.expected / 3).min(LONGEST_HOLD);
             self.issue(entry, self.hold(wait.order, wait.reason, hold_ms, wait.place));

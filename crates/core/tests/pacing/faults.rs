@@ -1,0 +1,136 @@
+//! Particular things that go wrong in a wake.
+
+use rampmeter_core::{Action, MINUTE, Millis, Order, SECOND, Ticket, Went};
+
+use crate::model::{Model, NODE, Service};
+
+const SEEDS: std::ops::Range<u64> = 0..4;
+
+fn slow_starters(workloads: usize) -> Vec<Service> {
+    vec![Service::new(3, 2 * SECOND, 15 * SECOND); workloads]
+}
+
+fn assert_settles(model: &mut Model, limit: Millis) {
+    assert!(model.run_until(limit, Model::all_ready), "{} were Ready", model.ready_times().len());
+    assert_eq!(model.restarts, 0);
+}
+
+fn releases_since(model: &Model, time: Millis) -> usize {
+    let is_release = |action: &Action| matches!(action, Action::Write { ticket, .. } if ticket.order == Order::Go);
+    model.actions.iter().filter(|(at, action)| *at > time && is_release(action)).count()
+}
+
+#[test]
+fn a_wake_keeps_the_cpu_fed() {
+    for seed in SEEDS {
+        let mut model = Model::new(1, &slow_starters(10), seed);
+        let limit = model.floor() * 1.3;
+        assert_settles(&mut model, limit as Millis);
+    }
+}
+
+#[test]
+fn clocks_an_hour_apart_change_nothing_that_matters() {
+    for skew in [-3_600_000, 3_600_000] {
+        let mut model = Model::new(1, &slow_starters(10), 0);
+        model.clock_skew = skew;
+        let limit = model.floor() * 1.5;
+        assert_settles(&mut model, limit as Millis);
+    }
+}
+
+#[test]
+fn a_hundred_waiters_pace_themselves_when_the_controller_dies() {
+    for seed in SEEDS {
+        let mut model = Model::new(1, &slow_starters(34), seed);
+        model.run_until(20 * SECOND, |_| false);
+        model.pacer = None;
+        assert_settles(&mut model, 10 * MINUTE);
+        assert!(model.reports.iter().filter(|report| report.went == Went::SelfPaced).count() > 80);
+    }
+}
+
+#[test]
+fn a_reboot_is_paced_with_or_without_the_controller() {
+    for controller_returns in [true, false] {
+        let mut model = Model::new(1, &slow_starters(10), 0);
+        model.run_until(2 * MINUTE, |_| false);
+        model.pacer = None;
+        model.reboot();
+        model.run_until(2 * MINUTE + 12 * SECOND, |_| false);
+        if controller_returns {
+            model.start_controller();
+        }
+        assert_settles(&mut model, 5 * MINUTE);
+    }
+}
+
+#[test]
+fn pods_that_waited_for_an_image_do_not_start_together() {
+    for seed in SEEDS {
+        let slow_pull = Service { pull: Some(MINUTE), ..Service::new(12, 3 * SECOND, 15 * SECOND) };
+        let mut model = Model::new(1, &[vec![slow_pull], slow_starters(2)].concat(), seed);
+        model.run_until(MINUTE, |_| false);
+        assert_eq!(model.ready_times().len(), 6, "pods with other images go ahead");
+        assert_settles(&mut model, 3 * MINUTE);
+    }
+}
+
+#[test]
+fn what_pods_burn_after_ready_kills_no_later_start() {
+    for seed in SEEDS {
+        let warming = Service { tail: 4 * SECOND, ..Service::new(3, 2 * SECOND, 15 * SECOND) };
+        assert_settles(&mut Model::new(1, &vec![warming; 5], seed), 3 * MINUTE);
+    }
+}
+
+#[test]
+fn pods_that_never_start_do_not_stop_the_queue() {
+    let broken = Service::new(2, 60 * MINUTE, 15 * SECOND);
+    let mut model = Model::new(1, &[vec![broken], slow_starters(4)].concat(), 0);
+    assert!(model.run_until(4 * MINUTE, |model| model.ready_times().len() == 12));
+}
+
+#[test]
+fn a_node_that_is_busy_with_other_work_still_starts_its_pods() {
+    let mut model = Model::new(1, &vec![Service::new(2, SECOND, 30 * SECOND); 4], 0);
+    model.other_cores = 0.8;
+    assert_settles(&mut model, 3 * MINUTE);
+}
+
+#[test]
+fn a_node_that_is_not_ready_gets_no_tickets_and_no_burst_afterwards() {
+    let mut model = Model::new(1, &slow_starters(10), 0);
+    model.run_until(15 * SECOND, |_| false);
+    model.pacer().node_changed(15 * SECOND, NODE, 1000, false);
+    model.run_until(45 * SECOND, |_| false);
+    assert_eq!(releases_since(&model, 15 * SECOND), 0);
+    model.pacer().node_changed(45 * SECOND, NODE, 1000, true);
+    assert_settles(&mut model, 3 * MINUTE);
+}
+
+#[test]
+fn a_pause_releases_everything_that_is_held() {
+    let mut model = Model::new(1, &slow_starters(10), 0);
+    model.run_until(10 * SECOND, |_| false);
+    model.pacer().set_paused(10 * SECOND, true);
+    assert!(model.run_until(13 * SECOND, Model::all_released));
+}
+
+#[test]
+fn a_forged_or_garbled_ticket_is_replaced() {
+    let forged = Ticket::parse(r#"{"v":1,"seq":18446744073709551615,"order":"hold","holdMs":99999999999}"#).ok();
+    let mut model = Model::new(1, &slow_starters(10), 0);
+    model.run_until(10 * SECOND, |_| false);
+    model.edit(28, |pod| pod.ticket = forged);
+    model.edit(29, |pod| pod.ticket = None);
+    assert_settles(&mut model, 90 * SECOND);
+    assert!(model.reports.iter().all(|report| matches!(report.went, Went::Ticket | Went::Idle)));
+}
+
+#[test]
+fn one_workloads_absurd_cost_does_not_hold_the_others() {
+    let mut model = Model::new(1, &slow_starters(6), 0);
+    (0..3).for_each(|index| model.edit(index, |pod| pod.declared_cost = Some(60 * MINUTE)));
+    assert_settles(&mut model, 2 * MINUTE);
+}

@@ -1,0 +1,5 @@
+//! Whole wakes on a virtual clock.
+
+mod faults;
+mod model;
+mod properties;

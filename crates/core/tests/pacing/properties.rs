@@ -1,0 +1,123 @@
+//! What must hold for any fleet. Seeded, so that a failure repeats.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use rampmeter_core::{DEFAULT_MAX_WAIT, MINUTE, Millis, SECOND};
+
+use crate::model::{Model, Service};
+
+const LONG_ENOUGH: Millis = 30 * MINUTE;
+
+/// `strain` is the percentage of its patience that a start needs when it runs alone.
+fn service(strain: std::ops::Range<u64>, declared: impl Strategy<Value = bool>) -> impl Strategy<Value = Service> {
+    let probe = (prop::sample::select(&[1, 2, 5, 10][..]), 8..30u64);
+    let request = prop::sample::select(&[10, 10, 50, 200][..]);
+    let limit = prop::option::weighted(0.3, 200..1000u64);
+    (1..5u32, strain, probe, request, limit, declared).prop_map(
+        |(replicas, strain, (period, patience), request, limit, declared)| {
+            let tries = patience.div_ceil(period);
+            let cost = tries * period * limit.unwrap_or(1000) * strain / 100;
+            let (failures, period) = (tries + 1, period * SECOND);
+            Service { replicas, cost, tail: 0, failures, period, request, limit, declared, pull: None }
+        },
+    )
+}
+
+fn known_fleet() -> impl Strategy<Value = Vec<Service>> {
+    vec(service(1..70, Just(true)), 1..6)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        cases: 48,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_pod_is_released_in_the_end(
+        fleet in vec(service(1..200, any::<bool>()), 1..5),
+        other_cores in prop::sample::select(&[0.0, 0.7, 1.0][..]),
+        controller_dies in prop::option::of(0..MINUTE),
+        seed: u64,
+    ) {
+        let mut model = Model::new(1, &fleet, seed);
+        model.other_cores = other_cores;
+        if let Some(time) = controller_dies {
+            model.run_until(time, |_| false);
+            model.pacer = None;
+        }
+        prop_assert!(model.run_until(DEFAULT_MAX_WAIT * 3 / 2 + 10 * SECOND, Model::all_released));
+    }
+
+    #[test]
+    fn no_release_makes_a_known_start_miss_its_patience(fleet in known_fleet(), cores in 1..5u64, seed: u64) {
+        let mut model = Model::new(cores, &fleet, seed);
+        prop_assert!(model.run_until(LONG_ENOUGH, Model::all_ready));
+        prop_assert_eq!(model.restarts, 0);
+    }
+
+    #[test]
+    fn like_workloads_of_unknown_cost_start_without_a_restart(
+        service in service(1..60, Just(false)),
+        workloads in 1..8usize,
+        seed: u64,
+    ) {
+        let mut model = Model::new(1, &vec![service; workloads], seed);
+        prop_assert!(model.run_until(LONG_ENOUGH, Model::all_ready));
+        prop_assert_eq!(model.restarts, 0);
+    }
+
+    #[test]
+    fn a_controller_restarted_at_any_moment_kills_no_start(
+        fleet in known_fleet(),
+        (stops, down_for) in (0..MINUTE, 0..4 * SECOND),
+        seed: u64,
+    ) {
+        let mut model = Model::new(1, &fleet, seed);
+        model.run_until(stops, |_| false);
+        model.pacer = None;
+        model.run_until(stops + down_for, |_| false);
+        model.start_controller();
+        prop_assert!(model.run_until(LONG_ENOUGH, Model::all_ready));
+        prop_assert_eq!(model.restarts, 0);
+    }
+
+    #[test]
+    fn a_controller_restarted_at_any_moment_releases_no_burst(stops in 0..MINUTE, down_for in 0..20 * SECOND, seed: u64) {
+        // The probes would forgive a burst, so only the count shows one.
+        let mut model = Model::new(1, &vec![Service::new(3, 4 * SECOND, 10 * MINUTE); 8], seed);
+        model.run_until(stops, |_| false);
+        model.pacer = None;
+        model.run_until(stops + down_for, |_| false);
+        model.start_controller();
+        let mut most = 0;
+        let settled = model.run_until(LONG_ENOUGH, |model| {
+            most = most.max(model.starting());
+            model.all_ready()
+        });
+        prop_assert!(settled && most <= 5, "{most} were starting at once");
+    }
+
+    #[test]
+    fn repeated_and_late_events_change_nothing(fleet in vec(service(1..90, any::<bool>()), 1..5), seed: u64) {
+        let [plain, echoed] = [false, true].map(|echo| {
+            let mut model = Model::new(1, &fleet, seed);
+            model.echo = echo;
+            model.run_until(2 * MINUTE, Model::all_ready);
+            model.actions
+        });
+        prop_assert!(!plain.is_empty());
+        prop_assert_eq!(plain, echoed);
+    }
+
+    #[test]
+    fn nothing_outlives_its_pods_and_node(fleet in known_fleet(), removed_at in 0..MINUTE, seed: u64) {
+        let mut model = Model::new(1, &fleet, seed);
+        model.run_until(removed_at, |_| false);
+        model.dismantle();
+        prop_assert!(model.pacer().is_empty());
+    }
+}
