@@ -9,6 +9,7 @@ mod containers;
 mod control_plane;
 mod diagnostics;
 mod node;
+mod registry;
 mod sandbox;
 
 use std::path::{Path, PathBuf};

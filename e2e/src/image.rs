@@ -11,6 +11,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
+const SLOW_STARTER: &str = concat!(env!("OUT_DIR"), "/slowstart");
 /// The user that distroless images call `nonroot`.
 const USER: &str = "65532";
 
@@ -80,7 +81,15 @@ impl Image {
 
     /// The slow starter. `pause` as the first argument makes it idle; other arguments only change the digest.
     pub fn slow_starter(arguments: &[&str]) -> Result<Self> {
-        Self::of_program(Path::new(concat!(env!("OUT_DIR"), "/slowstart")), arguments)
+        Self::of_program(Path::new(SLOW_STARTER), arguments)
+    }
+
+    /// The slow starter under another file name, so that a node which has it must still download the layer.
+    pub fn slow_starter_with_own_layer() -> Result<Self> {
+        let directory = tempfile::tempdir()?;
+        let program = directory.path().join("slowstart-copy");
+        fs::copy(SLOW_STARTER, &program).context("cannot copy the slow starter")?;
+        Self::of_program(&program, &[])
     }
 
     /// The bytes that a node downloads.

@@ -1,12 +1,11 @@
 //! The embedded cluster itself: other tests mean something only if it does what it says.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use rampmeter_e2e::{Cluster, Fleet, Image, NODE_NAME, REGISTRY, Service, Signal, wait_for, wait_for_value};
@@ -160,22 +159,7 @@ fn an_outage_of_the_api_server_spares_its_data_and_other_clusters() -> Result<()
 fn the_node_pulls_from_a_registry_that_a_test_serves() -> Result<()> {
     on_cluster(|cluster| {
         // The argument makes it an image that the node does not have yet.
-        let image = Image::slow_starter(&["pulled"])?;
-        let listener = cluster.spawn_in_network(|| Ok(TcpListener::bind(REGISTRY)?))?.join().expect("no panic")?;
-        thread::spawn(move || listener.incoming().flatten().for_each(|client| drop(serve(&image, client))));
+        cluster.serve_image(Image::slow_starter(&["pulled"])?, Duration::ZERO)?;
         run_until_ready(cluster, &Service { image: format!("{REGISTRY}/pulled:1"), ..quick_starter(1) }).map(drop)
     })
-}
-
-fn serve(image: &Image, mut client: TcpStream) -> Result<()> {
-    let head: Vec<_> = BufReader::new(&client).lines().map_while(Result::ok).take_while(|l| !l.is_empty()).collect();
-    let request = head.first().context("an empty request")?;
-    let asked_for = [&image.config, &image.layer].into_iter().find(|blob| request.contains(&blob.digest()));
-    let blob = asked_for.unwrap_or(&image.manifest);
-    write!(client, "HTTP/1.0 200 OK\r\nContent-Type: {}\r\n", blob.media_type)?;
-    write!(client, "Content-Length: {}\r\nDocker-Content-Digest: {}\r\n\r\n", blob.bytes.len(), blob.digest())?;
-    if request.starts_with("GET") {
-        client.write_all(&blob.bytes)?;
-    }
-    Ok(())
 }
