@@ -22,7 +22,7 @@ use crate::watches::View;
 /// A Job's first pod can be here before the Job is.
 const JOB_WAIT: Duration = Duration::from_millis(250);
 /// Pods injected within this time are likely to be ahead of the next one.
-const BACKLOG_WINDOW: Millis = 10 * SECOND;
+const BACKLOG_WINDOW: Millis = 20 * SECOND;
 
 type Review = Json<AdmissionReview<DynamicObject>>;
 

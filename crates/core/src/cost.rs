@@ -1,6 +1,6 @@
 //! What one start costs, in milliseconds of CPU time: declared, learned from replicas, or guessed with caution.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::share::Budget;
 use crate::{Millis, Pod, SECOND};
@@ -38,6 +38,10 @@ const USUAL_STRAIN: f64 = 0.15;
 /// The least to assume, however light its neighbours turned out to be.
 const CAUTIOUS_STRAIN: f64 = 0.25;
 const WORST_STRAIN: f64 = 0.45;
+/// The same if every known workload on the node starts at once, and one of them has the same images and probes.
+const CAUTIOUS_TWIN_STRAIN: f64 = 0.2;
+const WORST_TWIN_STRAIN: f64 = 0.4;
+const TRIVIAL_STRAIN: f64 = 0.08;
 const HIGHEST_STRAIN: f64 = 0.8;
 /// More patience than this says that the owner was generous, not that the start is long.
 const LONGEST_TELLING_PATIENCE: Millis = 120 * SECOND;
@@ -49,7 +53,7 @@ impl Sample {
     /// high, which leaves the CPU idle and looks the same.
     fn expected(&self) -> f64 {
         let width = self.most - self.least;
-        self.least + (width / 2.0).min(self.least.max(UNPROBED_COST.min(width / 4.0)))
+        self.least + (width / 2.0).min((3.0 * self.least).max(UNPROBED_COST.min(width / 4.0)))
     }
 }
 
@@ -111,28 +115,33 @@ pub(crate) struct Pricer<'a> {
     budget: Budget,
     usual_cost: Option<f64>,
     highest_strain: Option<f64>,
+    known_kinds: BTreeSet<(u64, Option<Millis>)>,
 }
 
 impl<'a> Pricer<'a> {
     /// Only paced pods are compared, since a node's daemons are nothing like its apps.
     pub fn new<'p>(profiles: &'a Profiles, budget: Budget, pods: impl Iterator<Item = &'p Pod>) -> Self {
-        let known: Vec<_> = pods
-            .filter(|pod| pod.has_waiter)
-            .filter_map(|pod| profiles.known(pod).map(|cost| (cost.expected, cost.cautious / allowance(budget, pod))))
-            .collect();
+        let paced = pods.filter(|pod| pod.has_waiter);
+        let known: Vec<_> = paced.filter_map(|pod| Some((pod, profiles.known(pod)?))).collect();
         Self {
             profiles,
             budget,
-            usual_cost: median(known.iter().map(|&(cost, _)| cost)),
-            highest_strain: known.iter().map(|&(_, strain)| strain).reduce(f64::max),
+            usual_cost: median(known.iter().map(|(_, cost)| cost.expected)),
+            highest_strain: known.iter().map(|(pod, cost)| cost.cautious / allowance(budget, pod)).reduce(f64::max),
+            known_kinds: known.iter().map(|(pod, _)| kind(pod)).collect(),
         }
     }
 
     pub fn cost(&self, pod: &Pod) -> Cost {
         self.profiles.known(pod).unwrap_or_else(|| {
             let part = |strain: f64| strain.min(HIGHEST_STRAIN) * allowance(self.budget, pod);
+            let (least_cautious, least_worst) =
+                match self.highest_strain < Some(TRIVIAL_STRAIN) && self.known_kinds.contains(&kind(pod)) {
+                    true => (CAUTIOUS_TWIN_STRAIN, WORST_TWIN_STRAIN),
+                    false => (CAUTIOUS_STRAIN, WORST_STRAIN),
+                };
             let (cautious, worst) = match self.highest_strain {
-                Some(seen) => (part(seen.max(CAUTIOUS_STRAIN)), part((seen * SPREAD).max(WORST_STRAIN))),
+                Some(seen) => (part(seen.max(least_cautious)), part((seen * SPREAD).max(least_worst))),
                 None => (part(BLIND_STRAIN), part(BLIND_STRAIN)),
             };
             Cost {
@@ -143,6 +152,10 @@ impl<'a> Pricer<'a> {
             }
         })
     }
+}
+
+fn kind(pod: &Pod) -> (u64, Option<Millis>) {
+    (pod.images, pod.patience.kills_after)
 }
 
 /// The CPU time that a pod could use, alone on the node, before its probes kill it.

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use crate::cost::{Cost, Pricer, Profiles};
 use crate::share::Budget;
-use crate::start::{LONG_STATUS_LAG, STATUS_LAG, Start};
+use crate::start::{LATEST_NEWS, LONG_STATUS_LAG, STATUS_LAG, Start};
 use crate::{Action, Millis, Notice, Patience, Pod, PodId, Report, Share, Stage, Tier};
 use entry::{Entry, Phase};
 pub(crate) use round::Settings;
@@ -37,6 +37,8 @@ pub(crate) struct Node {
     served_until: Millis,
     last_release: Millis,
     last_start_ended: Millis,
+    /// The youngest that news of a start has been. What exceeds a usual lag is the difference between the clocks.
+    least_age: Millis,
     other_work: Option<OtherWork>,
     /// The pod at the head of the queue that doesn't fit, and since when.
     blocked: Option<(PodId, Millis)>,
@@ -51,6 +53,7 @@ impl Default for Node {
             served_until: 0,
             last_release: 0,
             last_start_ended: 0,
+            least_age: Millis::MAX,
             other_work: None,
             blocked: None,
         }
@@ -212,10 +215,13 @@ impl Node {
         end_start(entry, now, profiles);
         let pod = entry.pod.clone();
         let (hopeless, was_crowded) = (entry.failed_starts >= HOPELESS_AFTER, entry.was_crowded);
+        if let (Stage::Running { age, .. } | Stage::Initializing { age, .. }, true) = (pod.stage, live) {
+            self.least_age = self.least_age.min(age);
+        }
         let start = |age: Millis, patience, measurable| {
-            // Ages come in whole seconds from another clock. For news, ours is the better one.
-            let age = age.saturating_sub(STATUS_LAG);
-            let began = now.saturating_sub(if live { age.min(LONG_STATUS_LAG) } else { age });
+            // Ages come in whole seconds from another clock.
+            let lag = age.saturating_sub(self.least_age.saturating_sub(LONG_STATUS_LAG)).min(LATEST_NEWS);
+            let began = now.saturating_sub(if live { lag } else { age }.saturating_sub(STATUS_LAG));
             let cost = self.pricer(profiles).cost(&pod);
             Phase::Starting(Start::new(began, if live { began } else { now }, patience, cost, measurable))
         };

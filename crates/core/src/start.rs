@@ -12,6 +12,8 @@ use crate::{MINUTE, Millis, Patience, ReadySignal, SECOND, Share};
 /// How long the kubelet usually takes to tell of a change, and the most that we allow for.
 pub(crate) const STATUS_LAG: Millis = 500;
 pub(crate) const LONG_STATUS_LAG: Millis = 1500;
+/// What a kubelet that is setting up dozens of pods can take.
+pub(crate) const LATEST_NEWS: Millis = 5 * SECOND;
 /// "Well inside its patience": the rest is for what the model leaves out.
 const USABLE_PATIENCE: f64 = 0.9;
 /// How long a start counts if it has no probes at all.
@@ -84,7 +86,7 @@ impl Start {
             self.served.push_back((until, served + cores * (until - last) as f64));
             self.served_at_least += least_cores * (until - last) as f64;
         }
-        let needed = self.patience.ready_signal.map_or(0, |signal| signal.period) + 2 * LONG_STATUS_LAG;
+        let needed = self.patience.ready_signal.map_or(0, |signal| signal.period) + LONG_STATUS_LAG + LATEST_NEWS;
         while self.served.len() > 2 && self.served[1].0 + needed < until {
             self.served.pop_front();
         }
@@ -141,12 +143,14 @@ impl Start {
 
     /// What it shows by turning Ready now, `took` after it began by the node's clock.
     pub fn sample_at_ready(&self, now: Millis, took: Millis, share: Share) -> Option<Sample> {
-        // Events that were held up say nothing of who shared the CPU with whom.
-        let watched = now.saturating_sub(self.began);
-        let timely = took.abs_diff(watched) <= 2 * LONG_STATUS_LAG;
-        let unwatched = took.saturating_sub(watched + SECOND);
-        let most = self.latest().1 + unwatched as f64 * share.least_cores();
-        (self.measurable && timely).then(|| Sample { least: self.proven_need(now, 2 * STATUS_LAG).min(most), most })
+        // The node's clock counts whole seconds, so it only corrects news that was held up.
+        let ready_at = now.min(self.began + took + SECOND);
+        let unwatched = took.saturating_sub(now.saturating_sub(self.began) + SECOND);
+        let most = self.served_at(ready_at) + unwatched as f64 * share.least_cores();
+        let least = self.proven_need(ready_at, 2 * STATUS_LAG).min(most);
+        // After a longer silence we no longer know who shared the CPU with whom.
+        let timely = (now - ready_at).max(unwatched) <= LATEST_NEWS;
+        (self.measurable && timely).then_some(Sample { least, most })
     }
 
     /// What it shows by being over without ever having been seen Ready.

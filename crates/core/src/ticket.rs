@@ -28,7 +28,7 @@ pub struct Ticket {
     /// How long the order stands, from when the waiter reads it. After that the waiter paces itself.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub hold_ms: Millis,
-    /// How many pods on the node are ahead.
+    /// Its place in the node's queue: at most this many pods are ahead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -97,7 +97,7 @@ impl Ticket {
     /// The hold that a pod is created with. It grows with `backlog`, the pods created just before it, which the
     /// kubelet and the controller have to get through first. They may be on other nodes, so the place is a guess.
     pub fn first(backlog: usize, max_wait: Millis) -> Self {
-        let hold_ms = (FIRST_HOLD + 100 * backlog as Millis).min(MINUTE);
+        let hold_ms = (FIRST_HOLD + 700 * backlog as Millis).min(MINUTE);
         Self { hold_ms, place: u32::try_from(backlog).ok(), ..Self::new(Order::Hold, Reason::New) }
             .with_max_wait(max_wait)
     }

@@ -84,6 +84,10 @@ impl Entry {
         self.ticket.as_ref().map(|ticket| ticket.order)
     }
 
+    pub fn place(&self) -> Option<u32> {
+        self.ticket.as_ref()?.place
+    }
+
     pub fn has_reason(&self, reason: Reason) -> bool {
         self.ticket.as_ref().is_some_and(|ticket| ticket.reason == Some(reason))
     }
@@ -116,8 +120,10 @@ impl Entry {
         matches!(self.phase, Phase::Arriving) && self.pod.waiter_is_first && is_fresh
     }
 
-    pub fn is_pulling(&self, now: Millis) -> bool {
-        matches!(self.phase, Phase::Launching) && now >= self.phase_since + LONGEST_LAUNCH
+    /// An image that is on the node may be pulled all the same, but a slow kubelet is then likelier.
+    pub fn is_pulling(&self, now: Millis, image_is_present: bool) -> bool {
+        let longest = if image_is_present { 3 * LONGEST_LAUNCH } else { LONGEST_LAUNCH };
+        matches!(self.phase, Phase::Launching) && now >= self.phase_since + longest
     }
 
     pub fn start(&self) -> Option<&Start> {
@@ -144,13 +150,17 @@ impl Entry {
         Job { share: self.pod.share, begins: begins as f64, left: cost, time_allowed: time_allowed(self.pod.patience) }
     }
 
-    /// How soon its app should begin, if it has been let go and doesn't run yet.
-    pub fn begins_in(&self, now: Millis) -> Option<Millis> {
-        match self.phase {
-            Phase::Launching => Some(1),
-            _ if self.is_released() => Some((self.ticket_since + RELEASE_LATENCY).saturating_sub(now).max(1)),
-            _ => None,
-        }
+    /// Its start, if it has been let go and is not seen to run yet.
+    pub fn coming_job(&self, now: Millis, cost: Cost) -> Option<Job> {
+        let begins = match self.phase {
+            Phase::Launching => self.phase_since,
+            _ if self.is_released() => self.ticket_since + RELEASE_LATENCY,
+            _ => return None,
+        };
+        // If the news is late, it is probably running already. Only the feeding of the CPU may rely on that.
+        let unseen = now.saturating_sub(begins + LONG_STATUS_LAG) as f64 * self.pod.share.least_cores();
+        let left = Cost { expected: (cost.expected - unseen).max(0.0), ..cost };
+        Some(self.future_job(left, begins.saturating_sub(now).max(1)))
     }
 
     /// Uniform on `[0, 1)`, and the same for every controller that looks at this pod.

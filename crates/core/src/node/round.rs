@@ -22,6 +22,8 @@ const OVERTAKING_TIME: Millis = 30 * SECOND;
 /// After this long with no start of ours, one goes even if pods that we don't pace keep the node busy.
 const STALL: Millis = 20 * SECOND;
 const IDLE_TICKETS: usize = 2;
+/// A later turn would be overtaken by events, and a ticket that is replaced delays the one that replaces it.
+const LAST_TURN: u32 = 2;
 /// A forecast is backed by an idle ticket if it looks further ahead than this, or a cost may be out by this much.
 const LONG_FORECAST: Millis = 10 * SECOND;
 const LOOSE_COST: f64 = 2000.0;
@@ -55,13 +57,15 @@ impl Traffic {
         let images = |wanted: &dyn Fn(&Entry) -> bool| -> BTreeSet<u64> {
             node.entries.values().filter(|entry| wanted(entry)).map(|entry| entry.pod.images).collect()
         };
-        let images_awaited = images(&|entry| entry.is_pulling(now));
+        let images_in_use = images(&|entry| matches!(entry.pod.stage, Stage::Running { .. }));
+        let is_pulling = |entry: &Entry| entry.is_pulling(now, images_in_use.contains(&entry.pod.images));
+        let images_awaited = images(&is_pulling);
         let mut traffic = Self {
             budget: node.budget(),
             running: Vec::new(),
             coming: Vec::new(),
             pulling: Vec::new(),
-            images_present: &images(&|entry| matches!(entry.pod.stage, Stage::Running { .. })) - &images_awaited,
+            images_present: &images_in_use - &images_awaited,
             images_awaited,
             untimed: Vec::new(),
             any_paced: false,
@@ -70,12 +74,12 @@ impl Traffic {
             if let Some(job) = entry.start().and_then(|start| start.job(now, entry.pod.share)) {
                 traffic.running.push(job);
                 traffic.any_paced |= entry.pod.has_waiter && entry.failed_starts == 0;
-            } else if entry.is_pulling(now) {
+            } else if is_pulling(entry) {
                 let job = entry.future_job(pricer.cost(&entry.pod), RELEASE_LATENCY);
                 traffic.pulling.push(job);
                 traffic.untimed.push(job);
-            } else if let Some(begins) = entry.begins_in(now) {
-                traffic.add(entry, entry.future_job(pricer.cost(&entry.pod), begins));
+            } else if let Some(job) = entry.coming_job(now, pricer.cost(&entry.pod)) {
+                traffic.add(entry, job);
             }
         }
         traffic
@@ -118,7 +122,8 @@ pub(super) fn run(
     pricer: &Pricer,
     actions: &mut Vec<Action>,
 ) -> Option<Millis> {
-    let mut office = Office { now, max_wait: settings.max_wait, actions };
+    let places = node.entries.values().filter(|entry| entry.is_queued()).filter_map(Entry::place).collect();
+    let mut office = Office { now, max_wait: settings.max_wait, actions, places };
     let resting_later = office.rest(node);
     release_regardless(node, settings, &mut office);
 
@@ -235,8 +240,9 @@ fn idle_turns(node: &Node, traffic: &Traffic, queue: &[Queued]) -> BTreeMap<usiz
     let mut just_ahead = traffic.coming.last().copied();
     let mut untimed = traffic.untimed.clone();
     let mut turns = BTreeMap::new();
-    for (index, entry, job) in candidates(node, traffic, queue).take(LOOK_AHEAD) {
-        if turns.len() >= wanted && entry.idle_turn().is_none() {
+    let held = candidates(node, traffic, queue).filter(|(_, entry, _)| matches!(entry.phase, Phase::Held));
+    for (index, entry, job) in held.take(LOOK_AHEAD) {
+        if (turns.len() >= wanted || next_turn > LAST_TURN) && entry.idle_turn().is_none() {
             break;
         }
         // A node that is pulling looks idle, so pods that may end up waiting for images must be able to start together.
@@ -253,7 +259,7 @@ fn idle_turns(node: &Node, traffic: &Traffic, queue: &[Queued]) -> BTreeMap<usiz
         // A later turn than it needs is worth a new ticket only to the pod that could go now.
         let turn = entry
             .idle_turn()
-            .filter(|&turn| next_turn > 0 && (next_turn..=next_turn + 1).contains(&turn))
+            .filter(|&turn| next_turn > 0 && (next_turn..=next_turn + 2).contains(&turn))
             .unwrap_or(next_turn);
         turns.insert(index, turn);
         next_turn = turn + 1;

@@ -30,6 +30,8 @@ pub(super) struct Office<'a> {
     pub now: Millis,
     pub max_wait: Millis,
     pub actions: &'a mut Vec<Action>,
+    /// The places on queued pods' tickets. Should we die, waiters that share one would go together.
+    pub places: BTreeSet<u32>,
 }
 
 impl Office<'_> {
@@ -55,8 +57,12 @@ impl Office<'_> {
     pub fn keep_waiting(&mut self, entry: &mut Entry, wait: Wait) {
         if entry.order() != Some(wait.order) || entry.needs_renewal(self.now) {
             // Only a part of the wait: if we die, the node stands idle until the holds run out.
-            let hold_ms = (SHORTEST_HOLD + wait.expected / 3).min(LONGEST_HOLD);
-            self.issue(entry, self.hold(wait.order, wait.reason, hold_ms, wait.place));
+            let hold_ms = (SHORTEST_HOLD + wait.expected * 2 / 5).min(LONGEST_HOLD);
+            if let Some(old) = entry.place() {
+                self.places.remove(&old);
+            }
+            let place = (wait.place..).find(|&place| self.places.insert(place)).unwrap_or_default();
+            self.issue(entry, self.hold(wait.order, wait.reason, hold_ms, place));
         }
         if matches!(entry.phase, Phase::Held) && !entry.explained && self.now >= entry.phase_since + EXPLAIN_AFTER {
             entry.explained = true;
@@ -74,7 +80,7 @@ impl Office<'_> {
     pub fn rest(&mut self, node: &mut Node) -> bool {
         let is_resting = |entry: &Entry| entry.has_reason(Reason::Started) && entry.order() == Some(Order::Hold);
         let resting = node.entries.values().filter(|entry| is_resting(entry));
-        let taken: BTreeSet<u32> = resting.filter_map(|entry| entry.ticket.as_ref()?.place).collect();
+        let taken: BTreeSet<u32> = resting.filter_map(Entry::place).collect();
         let mut free_places = (0..).filter(|place| !taken.contains(place));
         let mut more = false;
         for entry in node.entries.values_mut() {
