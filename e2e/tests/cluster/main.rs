@@ -3,7 +3,14 @@
 //! Slow tests are marked `#[ignore]`, and run by `cargo xtask test --full`.
 #![cfg(target_os = "linux")]
 
+mod api_faults;
+mod api_proxy;
+mod controller_faults;
 mod harness;
+mod lifecycle;
+mod pacing;
+mod replicas;
+mod wake;
 
 use std::io::Write;
 use std::sync::{Mutex, PoisonError};
