@@ -5,12 +5,22 @@
 
 mod api_faults;
 mod api_proxy;
+mod brakes;
 mod controller_faults;
+mod guards;
 mod harness;
+mod https;
+mod injection;
 mod lifecycle;
+mod odd_nodes;
+mod odd_pods;
+mod operator;
 mod pacing;
 mod replicas;
+mod rights;
+mod tenant;
 mod wake;
+mod webhook_faults;
 
 use std::io::Write;
 use std::sync::{Mutex, PoisonError};

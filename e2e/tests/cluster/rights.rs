@@ -1,0 +1,104 @@
+//! What the chart lets the controller's service account do: write tickets, and little else.
+
+use anyhow::{Context, Result};
+use rampmeter_e2e::{Cluster, wait_for};
+use serde_json::{Value, json};
+
+use crate::as_root;
+use crate::operator::{home, refusal};
+use crate::tenant::{TICKET, TIMEOUT, Tenant, ticket};
+
+const AS_CONTROLLER: &str = "--as=system:serviceaccount:rampmeter:rampmeter";
+
+#[test]
+fn the_controller_may_write_a_ticket_and_nothing_else_of_a_pod() -> Result<()> {
+    as_root(|| {
+        Cluster::start_without_node()?.diagnosed(|cluster| {
+            cluster.install_chart(&["replicas=0"])?;
+            let shop = Tenant::paced(cluster, "shop")?;
+            let mut pod = shop.light_pod("web");
+            pod["metadata"]["labels"] = json!({"team": "shop"});
+            pod["metadata"]["annotations"] = json!({"note": "kept"});
+            shop.create_all(&[pod, shop.light_pod("bare")])?;
+
+            the_policy_narrows_patches(shop)?;
+            the_policy_narrows_secrets(home(cluster))?;
+            rbac_grants_no_more(shop)
+        })
+    })
+}
+
+fn the_policy_narrows_patches(shop: Tenant) -> Result<()> {
+    let patch = |pod: &str, change: &Value, more: &[&str]| {
+        shop.kubectl(&[&["patch", "pod", pod, "--patch", &change.to_string()], more].concat())
+    };
+    let image = json!({"spec": {"containers": [{"name": "app", "image": "other.test/app:2"}]}});
+    // kubectl reads a pod before it patches it, which the controller neither does nor may.
+    shop.kubectl(&["create", "role", "reader", "--verb=get", "--resource=pods"])?;
+    shop.kubectl(&["create", "rolebinding", "reader", "--role=reader", "--serviceaccount=rampmeter:rampmeter"])?;
+    wait_for("the policy to be in force", TIMEOUT, || {
+        Ok(refusal(patch("web", &image, &[AS_CONTROLLER, "--dry-run=server"]))?.contains("rampmeter may"))
+    })?;
+
+    for (pod, seq) in [("web", 1), ("web", 2), ("bare", 1)] {
+        let text = json!({"v": 1, "seq": seq, "order": "go"}).to_string();
+        patch(pod, &json!({"metadata": {"annotations": {TICKET: text}}}), &[AS_CONTROLLER])?;
+        assert_eq!(ticket(&shop.pod(pod)?)["seq"], seq);
+    }
+
+    let metadata = |field: &str, value: Value| json!({"metadata": {field: value}});
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "1"});
+    for (change, subject) in [
+        (image.clone(), "spec"),
+        (json!({"spec": {"activeDeadlineSeconds": 1}}), "spec"),
+        (metadata("labels", json!({"team": "bank"})), "label"),
+        (metadata("labels", json!({"team": null})), "label"),
+        (metadata("labels", json!({"rampmeter.dev/movable": "true"})), "label"),
+        (metadata("annotations", json!({TICKET: "cover", "note": "changed"})), "annotation"),
+        (metadata("annotations", json!({"note": null})), "annotation"),
+        (metadata("annotations", json!({"rampmeter.dev/startup-cpu": "1s"})), "annotation"),
+        (metadata("finalizers", json!(["example.test/stay"])), "finalizers"),
+        (metadata("ownerReferences", json!([owner])), "owners"),
+    ] {
+        let message = refusal(patch("web", &change, &[AS_CONTROLLER])).with_context(|| change.to_string())?;
+        let verdict = message.split_once("rampmeter may").map(|(_, verdict)| verdict);
+        assert!(verdict.is_some_and(|verdict| verdict.contains(subject)), "{message}");
+    }
+    // The policy binds nobody else.
+    patch("web", &image, &[]).map(drop)
+}
+
+fn the_policy_narrows_secrets(home: Tenant) -> Result<()> {
+    let create = |name: &str| home.kubectl(&["create", "secret", "generic", name, AS_CONTROLLER]);
+    let message = refusal(create("other"))?;
+    assert!(message.contains("no Secret but its certificate"), "{message}");
+    create("rampmeter-tls").map(drop)
+}
+
+fn rbac_grants_no_more(shop: Tenant) -> Result<()> {
+    let may = |namespace: &str, request: &str| -> Result<bool> {
+        let mut kubectl = shop.cluster.command("kubectl");
+        kubectl.args(["auth", "can-i", AS_CONTROLLER, "--namespace", namespace]).args(request.split(' '));
+        let answer = String::from_utf8(kubectl.output()?.stdout)?;
+        assert!(matches!(answer.trim(), "yes" | "no"), "{request}: {answer}");
+        Ok(answer.trim() == "yes")
+    };
+    assert!(may("shop", "patch pods")?);
+    for (namespace, request) in [
+        ("shop", "create pods"),
+        ("rampmeter", "create pods"),
+        ("shop", "delete pods"),
+        ("shop", "create pods --subresource=exec"),
+        ("shop", "create pods --subresource=eviction"),
+        ("shop", "patch pods --subresource=status"),
+        ("shop", "patch pods --subresource=ephemeralcontainers"),
+        ("shop", "create jobs"),
+        ("shop", "get secrets"),
+        ("rampmeter", "list secrets"),
+        ("shop", "patch nodes"),
+        ("shop", "patch mutatingwebhookconfigurations/other"),
+    ] {
+        assert!(!may(namespace, request)?, "it may {request} in {namespace}");
+    }
+    Ok(())
+}
