@@ -24,8 +24,9 @@ namespace: {{ .Release.Namespace | quote }}
 
 {{- define "rampmeter.image" -}}
 {{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{- if kindIs "float64" $tag }}{{ fail "put image.tag in quotes: YAML has read it as a number" }}{{ end -}}
 {{- required "set image.repository to where you pushed rampmeter's image" .Values.image.repository -}}
-:{{ kindIs "string" $tag | ternary $tag (int64 $tag) }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
+:{{ $tag }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
 {{- end }}
 
 {{/* What the controller's pods and the install check have in common. */}}
