@@ -64,7 +64,6 @@ spec:
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
-            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           ports:
             - {name: webhook, containerPort: {{ .Values.webhook.port }}}
             - {name: health, containerPort: {{ .Values.healthPort }}}
@@ -90,7 +89,7 @@ spec:
   selector:
     matchLabels:
       {{- include "rampmeter.selector" . | nindent 6 }}
-      # A replica wears this only while it has another node to go to, so the last node can always be drained.
+      # Replicas wear this only while there is a node to go to, so the last node can always be drained.
       rampmeter.dev/movable: "true"
 {{- if not .Values.priorityClassName }}
 ---

@@ -15,7 +15,7 @@ pub const PAUSED: &str = "rampmeter.dev/paused";
 /// The label that asks the webhook to show that it can be reached, and the annotation with which it answers.
 pub const PROBE: &str = "rampmeter.dev/probe";
 
-/// A label that a replica of the controller wears while it has another node to go to. The disruption budget selects it.
+/// A label that the controller's replicas wear while there is a node to go to. The disruption budget selects it.
 pub const MOVABLE: &str = "rampmeter.dev/movable";
 
 /// The init container.

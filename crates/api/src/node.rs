@@ -11,6 +11,7 @@ use crate::resources::amount;
 
 const ARCH: &str = "kubernetes.io/arch";
 const OS: &str = "kubernetes.io/os";
+const STARTUP_TAINTS: [&str; 3] = ["uninitialized", "unregistered", "not-ready"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeFacts {
@@ -37,8 +38,10 @@ pub fn facts(node: &Node, architectures: &[String]) -> NodeFacts {
     let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
     let labels = node.metadata.labels.as_ref();
     let foreign = labels.filter(|labels| labels.iter().any(|(key, value)| is_foreign(key, value, architectures)));
-    // Taints that tell of the node's condition pass, and pods then land on it.
-    let lasting = |taint: &&Taint| taint.effect != "PreferNoSchedule" && !taint.key.starts_with("node.kubernetes.io/");
+    // Taints that tell of the node's condition or start-up pass, and pods then land on it.
+    let passes =
+        |key: &str| key.starts_with("node.kubernetes.io/") || STARTUP_TAINTS.iter().any(|end| key.ends_with(end));
+    let lasting = |taint: &&Taint| taint.effect != "PreferNoSchedule" && !passes(&taint.key);
     NodeFacts {
         millicores: amount(status.and_then(|status| status.allocatable.as_ref()), "cpu").map_or(1000, Amount::millis),
         is_ready: !conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True"),

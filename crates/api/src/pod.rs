@@ -14,6 +14,8 @@ use crate::resources::cpu_share;
 use crate::stage::{running_since, stage, terminated, trouble, waiter_status};
 
 const LONGEST_STARTUP_CPU: Millis = 60 * MINUTE;
+/// The kubelet starts a pod's containers one after another, within about this time if it pulls nothing.
+const TOGETHER: SignedDuration = SignedDuration::from_secs(3);
 
 pub fn id(pod: &Pod) -> PodId {
     let text = |field: &Option<String>| field.as_deref().unwrap_or_default().into();
@@ -82,6 +84,7 @@ pub fn facts(pod: &Pod, now: Timestamp) -> Option<core::Pod> {
     let images = fingerprint(spec.containers.iter().map(|app| &app.image).collect::<Vec<_>>());
     let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
     let is_starting = |app: &Container| !statuses.clone().any(|status| status.name == app.name && status.ready);
+    let began = statuses.clone().filter_map(running_since);
     let last_words = waiter_status(pod).and_then(terminated).and_then(|end| end.message.as_deref());
     Some(core::Pod {
         workload: fingerprint((&id.namespace, owner(pod).map_or(&*id.uid, |owner| &owner.uid), images)),
@@ -99,6 +102,11 @@ pub fn facts(pod: &Pod, now: Timestamp) -> Option<core::Pod> {
         ticket: ticket(pod),
         report: last_words.and_then(Report::parse),
         stage: stage(pod, has_waiter, now),
+        began_apart: began
+            .clone()
+            .max()
+            .zip(began.min())
+            .is_some_and(|(last, first)| last.duration_since(first) > TOGETHER),
     })
 }
 
@@ -125,6 +133,10 @@ pub fn waiter_health(pod: &Pod, image: &str) -> Option<WaiterHealth> {
         }
         (None, Some(reason)) => {
             let words = status.state.as_ref().and_then(|state| state.waiting.as_ref()?.message.as_ref());
+            // The kubelet's own rate limit, which any wake on a new node can hit.
+            if words.is_some_and(|words| words.contains("pull QPS exceeded")) {
+                return Some(WaiterHealth::Untried);
+            }
             WaiterHealth::Fails(format!("{reason}{}", message(words)))
         }
         // A binary that can't run is shown as running for a moment, so only a first run counts.
@@ -166,6 +178,8 @@ mod tests {
         let fails = |cause: &str| Some(WaiterHealth::Fails(cause.into()));
         assert_eq!(health("mirror.test/rampmeter:2", unpullable()), fails("ErrImagePull: not found"));
         assert_eq!(health("example.test/rampmeter:1", unpullable()), None);
+        let throttled = json!({"waiting": {"reason": "ErrImagePull", "message": "pull QPS exceeded"}});
+        assert_eq!(health("rampmeter:2", throttled), Some(WaiterHealth::Untried));
         let ended = |code, reason| health("rampmeter:2", json!({"terminated": {"exitCode": code, "reason": reason}}));
         assert_eq!(ended(255, "Error"), fails("exit status 255"));
         assert_eq!(ended(255, "Unknown"), Some(WaiterHealth::Untried));

@@ -16,9 +16,6 @@ pub struct Arguments {
     /// This replica's name in the lease
     #[arg(long, env = "POD_NAME")]
     pod_name: String,
-    /// This replica's node
-    #[arg(long, env = "NODE_NAME", default_value = "")]
-    node_name: String,
     /// This replica's node selector, as JSON
     #[arg(long, default_value = "{}", value_parser = |text: &str| serde_json::from_str::<BTreeMap<String, String>>(text))]
     node_selector: BTreeMap<String, String>,
@@ -75,7 +72,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let options = Options {
         namespace: arguments.namespace,
         pod_name: arguments.pod_name,
-        node_name: arguments.node_name,
+
         node_selector: arguments.node_selector,
         image: Image {
             reference: arguments.waiter_image,

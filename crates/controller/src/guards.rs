@@ -31,8 +31,11 @@ impl Guards {
 
     /// Call it last: it may spend a trial on this pod.
     pub fn admit(&mut self, namespace: &str, pod: &Pod) -> bool {
-        let owner = pod::owner(pod).map(|owner| owner.uid.as_str());
-        !self.refusals.forbids(now(), namespace, owner) && self.image_guard.admit(now(), draw())
+        let owner = pod::owner(pod);
+        // A trial that fails must not fail a Job or block a database.
+        let is_replaceable = owner.is_some_and(|owner| owner.kind == "ReplicaSet");
+        !self.refusals.forbids(now(), namespace, owner.map(|owner| owner.uid.as_str()))
+            && self.image_guard.admit(now(), is_replaceable, draw())
     }
 
     pub fn pod_event(&mut self, event: &Event<Pod>) {

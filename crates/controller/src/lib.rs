@@ -38,7 +38,7 @@ pub struct Options {
     /// Where the controller itself runs.
     pub namespace: String,
     pub pod_name: String,
-    pub node_name: String,
+
     pub node_selector: BTreeMap<String, String>,
     pub image: Image,
     pub max_wait: Millis,

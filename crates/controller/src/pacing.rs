@@ -97,7 +97,9 @@ impl Driver {
         let resting_until = self.resting_until.filter(|&until| now() < until);
         if !may_write || resting_until.is_some() {
             // By the time that they could be written they would be stale, and would arrive together.
-            self.outbox.abandon().for_each(|pod| self.pacer.write_failed(now(), &pod, 0));
+            for pod in self.outbox.abandon() {
+                self.pacer.write_failed(now(), &pod, 0);
+            }
             return resting_until;
         }
         for action in self.pacer.decide(now()) {
@@ -118,25 +120,22 @@ impl Driver {
             self.resting_until = None;
             return self.backoff.reset();
         };
-        let pause = match error.code() {
-            Some(404) => AFTER_REFUSAL,
-            _ if error.is_transient() || error.code() == Some(409) => {
-                tracing::warn!(namespace = %pod.namespace, pod = %pod.name, %error, "a ticket was not written");
-                if self.resting_until.is_none_or(|until| until <= now()) {
-                    self.resting_until = Some(now() + self.backoff.pause(clock::draw()));
-                }
-                AFTER_FAILURE
-            }
-            _ => {
-                let message = format!("Its ticket was refused, so the pod paces itself: {error}");
-                tracing::warn!(namespace = %pod.namespace, pod = %pod.name, "{message}");
-                self.announcer.warn(About::Pod(pod.clone()), "TicketRefused", message);
-                AFTER_REFUSAL
-            }
-        };
+        let is_gone = error.code() == Some(404);
+        let is_passing = error.is_transient() || error.code() == Some(409);
+        if !is_gone {
+            tracing::warn!(namespace = %pod.namespace, pod = %pod.name, %error, "a ticket was not written");
+        }
+        if is_passing && self.resting_until.is_none_or(|until| until <= now()) {
+            self.resting_until = Some(now() + self.backoff.pause(clock::draw()));
+        }
         // A newer ticket takes its place, and is still to be confirmed.
-        if !self.outbox.has_waiting(pod) {
-            self.pacer.write_failed(now(), pod, now() + jitter::wide(pause, clock::draw()));
+        if self.outbox.has_waiting(pod) {
+            return;
+        }
+        let pause = jitter::wide(if is_passing { AFTER_FAILURE } else { AFTER_REFUSAL }, clock::draw());
+        if self.pacer.write_failed(now(), pod, pause) && !is_passing && !is_gone {
+            let message = format!("Its ticket was refused, so the pod paces itself: {error}");
+            self.announcer.warn(About::Pod(pod.clone()), "TicketRefused", message);
         }
     }
 }

@@ -24,7 +24,9 @@ impl RequestError {
 
     /// Whether the API server is in trouble, rather than refusing this one request.
     pub fn is_transient(&self) -> bool {
-        self.code().is_none_or(|code| code >= 500 || matches!(code, 401 | 408 | 410 | 429))
+        // A policy's webhook that is down gives a 500, but only for the objects that it covers.
+        let is_policy = matches!(self, Self::Status(status) if status.message.contains("failed calling webhook"));
+        !is_policy && self.code().is_none_or(|code| code >= 500 || matches!(code, 401 | 408 | 410 | 429))
     }
 }
 

@@ -31,8 +31,8 @@ pub enum Pacing {
 pub struct Cluster {
     namespaces: Mirror<Pacing>,
     nodes: Mirror<NodeFacts>,
-    /// The nodes, other than its own, that this replica could move to.
-    pub other_homes: BTreeSet<String>,
+    /// The nodes that a replica could be scheduled on now.
+    open_nodes: BTreeSet<String>,
     pub foreign_nodes: Arc<[ForeignNode]>,
     pub minimums: Mirror<Minimums>,
     /// Whether each Job is exempt.
@@ -46,6 +46,11 @@ pub struct Cluster {
 impl Cluster {
     pub fn pacing(&self, namespace: &str) -> Option<Pacing> {
         self.namespaces.get("", namespace).copied()
+    }
+
+    /// The same for every replica: a budget that selected only one of them would never let it go.
+    pub fn replicas_can_move(&self) -> bool {
+        !self.open_nodes.is_empty() && self.nodes.in_namespace("").nth(1).is_some()
     }
 
     /// Everything that pods are judged by.
@@ -66,7 +71,7 @@ impl View {
         let cluster = Cluster {
             namespaces: Mirror::default(),
             nodes: Mirror::default(),
-            other_homes: BTreeSet::new(),
+            open_nodes: BTreeSet::new(),
             foreign_nodes: Arc::new([]),
             minimums: Mirror::default(),
             jobs: Mirror::default(),
@@ -164,10 +169,10 @@ fn node_changed(cluster: &mut Cluster, event: Event<Node>, options: &Options) ->
     let list_ends = matches!(event, Event::InitDone);
     let changed = cluster.nodes.apply(event, |node| {
         let (name, facts) = (node.name_any(), node::facts(node, &options.image.architectures));
-        if name != options.node_name && facts.foreign.is_none() && node::is_open_to(node, &options.node_selector) {
-            cluster.other_homes.insert(name);
+        if facts.foreign.is_none() && node::is_open_to(node, &options.node_selector) {
+            cluster.open_nodes.insert(name);
         } else {
-            cluster.other_homes.remove(&name);
+            cluster.open_nodes.remove(&name);
         }
         facts
     });
@@ -177,7 +182,7 @@ fn node_changed(cluster: &mut Cluster, event: Event<Node>, options: &Options) ->
     let input = |(_, name): (String, String)| match cluster.nodes.get("", &name) {
         Some(&NodeFacts { millicores, is_ready, .. }) => Input::Node { name, millicores, is_ready },
         None => {
-            cluster.other_homes.remove(&name);
+            cluster.open_nodes.remove(&name);
             Input::NodeGone(name)
         }
     };

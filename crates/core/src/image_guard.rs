@@ -73,12 +73,12 @@ impl ImageGuard {
         self.doubt.as_deref()
     }
 
-    /// Whether the pod that is being created may get a waiter.
-    pub fn admit(&mut self, now: Millis, draw: f64) -> bool {
+    /// Whether the pod that is being created may get a waiter. Only one that `is_replaceable` is used for a trial.
+    pub fn admit(&mut self, now: Millis, is_replaceable: bool, draw: f64) -> bool {
         if self.doubt.is_none() {
             return true;
         }
-        let is_trial = self.caught.is_empty() && now >= self.next_trial;
+        let is_trial = is_replaceable && self.caught.is_empty() && now >= self.next_trial;
         if is_trial {
             self.next_trial = now + self.trials.pause(draw);
         }
@@ -97,7 +97,7 @@ mod tests {
 
     fn tripped() -> ImageGuard {
         let mut guard = ImageGuard::default();
-        assert!(guard.admit(0, 0.0));
+        assert!(guard.admit(0, true, 0.0));
         assert!(guard.observe(0, &pod("caught"), Some(Fails("ErrImagePull".into())), 0.0));
         guard
     }
@@ -108,7 +108,7 @@ mod tests {
         guard.observe(1, &pod("caught"), Some(Untried), 0.0);
         guard.observe(1, &pod("elsewhere"), Some(Untried), 0.0);
         guard.observe(2, &pod("elsewhere"), Some(Works), 0.0);
-        assert!(!guard.admit(100 * MINUTE, 0.0));
+        assert!(!guard.admit(100 * MINUTE, true, 0.0));
         guard.observe(100 * MINUTE, &pod("caught"), Some(Works), 0.0);
         assert_eq!(guard.fault(), None);
     }
@@ -118,10 +118,11 @@ mod tests {
         let mut guard = tripped();
         guard.observe(0, &pod("caught"), None, 0.0);
         guard.observe(1, &pod("long running"), Some(Works), 0.0);
-        assert_eq!([1, MINUTE, MINUTE + 1].map(|now| guard.admit(now, 0.0)), [false, true, false]);
+        assert!(!guard.admit(MINUTE, false, 0.0));
+        assert_eq!([1, MINUTE, MINUTE + 1].map(|now| guard.admit(now, true, 0.0)), [false, true, false]);
         guard.observe(MINUTE + 2, &pod("trial"), Some(Untried), 0.0);
         guard.observe(MINUTE + 3, &pod("trial"), Some(Works), 0.0);
-        assert!(guard.admit(MINUTE + 4, 0.0));
+        assert!(guard.admit(MINUTE + 4, true, 0.0));
         assert_eq!(guard.pods().count(), 0);
     }
 }

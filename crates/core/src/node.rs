@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use crate::cost::{Cost, Pricer, Profiles};
 use crate::share::Budget;
 use crate::start::{LATEST_NEWS, LONG_STATUS_LAG, STATUS_LAG, Start};
-use crate::{Action, Millis, Notice, Patience, Pod, PodId, Report, Share, Stage, Tier};
+use crate::{Action, MINUTE, Millis, Notice, Patience, Pod, PodId, Report, Share, Stage, Tier};
 use entry::{Entry, Phase};
 pub(crate) use round::Settings;
 
@@ -18,6 +18,7 @@ pub(crate) use round::Settings;
 const TICK: Millis = 250;
 /// Setting up a few containers doesn't fill the CPU for this long.
 const TELLING_SATURATION: Millis = 400;
+const LOAD_MEMORY: Millis = MINUTE;
 /// A pod that has failed this often is broken rather than starved, and no longer makes others wait.
 const HOPELESS_AFTER: u32 = 3;
 
@@ -40,6 +41,8 @@ pub(crate) struct Node {
     /// The youngest that news of a start has been. What exceeds a usual lag is the difference between the clocks.
     least_age: Millis,
     other_work: Option<OtherWork>,
+    /// Cores that a waiter saw in use beyond what the starts could explain, and when.
+    cores_taken: (f64, Millis),
     /// The pod at the head of the queue that doesn't fit, and since when.
     blocked: Option<(PodId, Millis)>,
 }
@@ -55,6 +58,7 @@ impl Default for Node {
             last_start_ended: 0,
             least_age: Millis::MAX,
             other_work: None,
+            cores_taken: (0.0, 0),
             blocked: None,
         }
     }
@@ -65,10 +69,17 @@ impl Node {
         self.millicores.is_none() && self.entries.is_empty()
     }
 
+    fn allocatable_cores(&self) -> f64 {
+        self.millicores.unwrap_or(1000).max(100) as f64 / 1000.0
+    }
+
     fn budget(&self) -> Budget {
         let burstable = self.entries.values().map(|entry| entry.pod.share).filter(|s| s.tier == Tier::Burstable);
+        let (all, (taken, seen)) = (self.allocatable_cores(), self.cores_taken);
+        let taken = if self.served_until < seen + LOAD_MEMORY { taken } else { 0.0 };
         Budget {
-            cores: self.millicores.unwrap_or(1000).max(100) as f64 / 1000.0,
+            // Starts get a share by weight even of a full node.
+            cores: (all - taken).max(all / 4.0).max(all.min(1.0)),
             burstable_millicores: burstable.fold(0, |sum, share| sum.saturating_add(share.request_millicores)),
         }
     }
@@ -116,14 +127,9 @@ impl Node {
         }
     }
 
-    /// A ticket that we decided on did not reach the cluster.
-    pub fn take_back(&mut self, now: Millis, id: &PodId, retry_at: Millis) {
-        if let Some(entry) = self.entries.get_mut(id) {
-            entry.unconfirmed = false;
-            entry.reconcile_ticket(now);
-            // The old hold has run for a time that we no longer know, so it is due for renewal.
-            (entry.ticket_since, entry.retry_at) = (0, retry_at);
-        }
+    /// Returns whether this is the pod's first failed write in a row.
+    pub fn take_back(&mut self, now: Millis, id: &PodId, pause: Millis) -> bool {
+        self.entries.get_mut(id).is_some_and(|entry| entry.take_back(now, pause))
     }
 
     /// Returns when to call it again.
@@ -201,7 +207,14 @@ impl Node {
         } else if report.saturated_ms >= TELLING_SATURATION && !is_explained {
             self.other_work.get_or_insert(OtherWork { is_slowing_starts: true });
         }
-        let cores = self.budget().cores;
+        let begun = |entry: &&Entry| matches!(entry.phase, Phase::Launching | Phase::Starting(_));
+        let starts_cores: f64 = self.entries.values().filter(begun).map(|entry| entry.pod.share.most_cores()).sum();
+        let unexplained = busy_millicores as f64 / 1000.0 - starts_cores;
+        // Beside starts it is only a lower bound, which may not undo a fresh reading.
+        if starts_cores == 0.0 || unexplained > self.allocatable_cores() - self.budget().cores {
+            self.cores_taken = (unexplained.max(0.0), time);
+        }
+        let cores = self.allocatable_cores();
         for entry in self.entries.values_mut() {
             let would_show = entry.pod.share.least_cores().min(cores) * 1000.0;
             if let (Phase::Starting(start), true) = (&mut entry.phase, (busy_millicores as f64) < would_show / 2.0) {
@@ -233,7 +246,7 @@ impl Node {
             Stage::Running { ready_after: Some(_), .. } if !live && pod.patience.ready_signal.is_some() => {
                 Phase::Settled
             }
-            Stage::Running { age, .. } if !hopeless => start(age, pod.patience, live),
+            Stage::Running { age, .. } if !hopeless => start(age, pod.patience, live && !pod.began_apart),
             _ => Phase::Settled,
         };
         let notice = match pod.stage {
@@ -279,7 +292,7 @@ fn end_start(entry: &mut Entry, now: Millis, profiles: &mut Profiles) {
         }
         // Without a probe, outliving its count is as near to Ready as a start gets.
         let survived = entry.pod.patience.ready_signal.is_none() && now >= start.expires();
-        entry.was_crowded = start.crowded;
+        entry.was_crowded = start.crowded && !survived;
         entry.failed_starts = if survived { 0 } else { entry.failed_starts + 1 };
     }
     entry.enter(now, Phase::Settled);

@@ -152,11 +152,16 @@ impl Pacer {
         }
     }
 
-    /// The pod's last ticket was not written, or may not have been. It gets no other before `retry_at`.
-    pub fn write_failed(&mut self, now: Millis, id: &PodId, retry_at: Millis) {
+    /// The pod's last ticket was not written, or may not have been. It gets no other for `pause`, doubled for each
+    /// failure in a row before this one. A `pause` of 0 says that the write was never tried.
+    ///
+    /// Returns whether this is the first failure in a row.
+    pub fn write_failed(&mut self, now: Millis, id: &PodId, pause: Millis) -> bool {
+        let mut is_first = false;
         if let Some(name) = self.node_of.get(id).cloned() {
-            self.change_node(now, &name, |node, _| node.take_back(now, id, retry_at));
+            self.change_node(now, &name, |node, _| is_first = node.take_back(now, id, pause));
         }
+        is_first
     }
 
     /// When [`Pacer::decide`] next has something to do.

@@ -36,6 +36,8 @@ pub struct Pod {
     pub ticket: Option<Ticket>,
     pub report: Option<Report>,
     pub stage: Stage,
+    /// Its running containers began far apart, so the last one's start says little about the pod's.
+    pub began_apart: bool,
 }
 
 /// What a pod's probes do while it starts.

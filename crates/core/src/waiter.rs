@@ -29,7 +29,7 @@ const DEADLINE_SPACING: Millis = 6 * SECOND;
 const LONGEST_MAX_WAIT: Millis = 24 * 60 * MINUTE;
 
 /// Most waiters are far back in the queue, where waking up is their whole cost.
-const HOLD_POLL: Millis = 500;
+const HOLD_POLL: Millis = 600;
 const FRONT_POLL: Millis = 100;
 
 /// The CPUs that this pod may use, since the last step.
@@ -79,7 +79,7 @@ impl Waiter {
 
     pub fn step(&mut self, now: Millis, ticket: Option<&Ticket>, cpu: Cpu) -> Step {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_step, now));
-        let is_saturated = matches!(cpu, Cpu::Seen(load) if load.idle_millicores <= SATURATED_MILLICORES);
+        let is_saturated = matches!(cpu, Cpu::Seen(load) if load.idle_millicores <= SATURATED_MILLICORES.max(load.busy_millicores / 20));
         self.saturated_for = if is_saturated { self.saturated_for + elapsed } else { 0 };
         let idle_now = match ticket.filter(|&ticket| Some(ticket) != self.ticket.as_ref()) {
             Some(ticket) => {
@@ -114,6 +114,7 @@ impl Waiter {
     fn count_idle(&mut self, now: Millis, elapsed: Millis, cpu: Cpu) -> bool {
         let self_pacing = now > self.hold_ends;
         let speed = match cpu {
+            _ if !self_pacing && self.order() == Order::Hold => return false,
             Cpu::Seen(load) if load.idle_millicores >= IDLE_MILLICORES => {
                 self.idle_spell += elapsed;
                 let cores = (load.idle_millicores / 1000).clamp(1, MOST_CORES);
@@ -152,10 +153,11 @@ impl Waiter {
         let on_idle_ticket = matches!(self.order(), Order::Idle { .. });
         let self_pacing = now >= self.hold_ends;
         let turn_is_near = self_pacing && (self.idle_seen + 2 * TURN) as f64 >= self.place() * TURN as f64;
-        // A pod on a calm node is released within its first seconds, and would feel a slow poll.
+        // A pod on a calm node is released within its first seconds, and would feel a slow poll. Its report is then
+        // all that the controller learns of the node's load.
         let release_is_near = !self_pacing && now < FIRST_HOLD / 2;
         let duration = if on_idle_ticket || turn_is_near || release_is_near { FRONT_POLL } else { HOLD_POLL };
-        Step::Sleep { duration, watch_cpu: on_idle_ticket || self_pacing }
+        Step::Sleep { duration, watch_cpu: on_idle_ticket || self_pacing || release_is_near }
     }
 }
 

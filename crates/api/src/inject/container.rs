@@ -20,8 +20,12 @@ const NOBODY: i64 = 65532;
 /// Runtime classes whose containers see the node's own `/proc/stat`. Any other may be a sandbox or a VM.
 const PLAIN_RUNTIMES: [&str; 4] = ["runc", "crun", "youki", "nvidia"];
 
-fn cap(resource: &str) -> Quantity {
+fn cap(resource: &str, app: &Container) -> Quantity {
+    let limits = app.resources.as_ref().and_then(|resources| resources.limits.as_ref());
     let cap = match resource {
+        // Under a limit of 50m the container takes a second longer to start. The request rises with the limit, which
+        // keeps the QoS class and any LimitRange's ratio.
+        "cpu" if limits.is_some_and(|limits| limits.contains_key("cpu")) => "250m",
         "cpu" => "50m",
         "memory" => MEMORY,
         "ephemeral-storage" => "10Mi",
@@ -30,12 +34,12 @@ fn cap(resource: &str) -> Quantity {
     Quantity(cap.into())
 }
 
-fn scaled_down(apps: &ResourceList, around: &Surroundings) -> ResourceList {
+fn scaled_down(apps: &ResourceList, app: &Container, around: &Surroundings) -> ResourceList {
     let size = |quantity: &Quantity| quantity.0.parse::<Amount>().unwrap_or_default();
-    let scale = |(resource, app): (&String, &Quantity)| {
+    let scale = |(resource, own): (&String, &Quantity)| {
         let minimums = around.minimums.iter().flat_map(|range| &range.0).filter_map(|list| list.get(resource));
-        let enough = minimums.cloned().fold(cap(resource), |a, b| std::cmp::max_by_key(a, b, size));
-        (resource.clone(), std::cmp::min_by_key(app.clone(), enough, size))
+        let enough = minimums.cloned().fold(cap(resource, app), |a, b| std::cmp::max_by_key(a, b, size));
+        (resource.clone(), std::cmp::min_by_key(own.clone(), enough, size))
     };
     apps.iter().map(scale).collect()
 }
@@ -62,7 +66,7 @@ pub(super) fn waiter(pod: &Pod, spec: &PodSpec, app: &Container, around: &Surrou
     let mut resources = json!({});
     for (side, list) in app.resources.iter().flat_map(|app| [("requests", &app.requests), ("limits", &app.limits)]) {
         if let Some(list) = list {
-            resources[side] = json!(scaled_down(list, around));
+            resources[side] = json!(scaled_down(list, app, around));
         }
     }
     let class = spec.runtime_class_name.as_deref();

@@ -17,6 +17,7 @@ const LONGEST_PULL: Millis = 30 * MINUTE;
 const LONGEST_ANSWER: Millis = 30 * SECOND;
 /// How long a pod takes to be set up when nothing holds it up, such as a volume or our own image.
 const USUAL_SETUP: Millis = 5 * SECOND;
+const MOST_DOUBLINGS: u32 = 6;
 /// Covers a ticket's way to the waiter, with room for one failed write.
 const RENEWAL_MARGIN: Millis = 5 * SECOND;
 
@@ -43,6 +44,9 @@ pub(super) struct Entry {
     pub unconfirmed: bool,
     /// No ticket is issued before this.
     pub retry_at: Millis,
+    failed_writes: u32,
+    /// It was released ahead of its waiter, which then didn't come. The kubelet may have kept that ticket.
+    pub missed_early_release: bool,
     /// The pod has had its Event for this hold.
     pub explained: bool,
     /// Starts in a row that ended short of Ready.
@@ -61,6 +65,8 @@ impl Entry {
             ticket_since: now,
             unconfirmed: false,
             retry_at: 0,
+            failed_writes: 0,
+            missed_early_release: false,
             explained: false,
             failed_starts: 0,
             was_crowded: false,
@@ -68,16 +74,28 @@ impl Entry {
     }
 
     pub fn enter(&mut self, now: Millis, phase: Phase) {
-        (self.phase, self.phase_since, self.explained) = (phase, now, false);
+        (self.phase, self.phase_since) = (phase, now);
+        (self.explained, self.missed_early_release) = (false, false);
     }
 
     /// Takes the ticket that the cluster shows as the truth, unless one of ours is on its way.
     pub fn reconcile_ticket(&mut self, now: Millis) {
         if self.pod.ticket == self.ticket {
-            self.unconfirmed = false;
+            if std::mem::take(&mut self.unconfirmed) {
+                self.failed_writes = 0;
+            }
         } else if !self.unconfirmed {
             (self.ticket, self.ticket_since) = (self.pod.ticket.clone(), now);
         }
+    }
+
+    /// The ticket that we decided on did not reach the cluster. Returns whether that is the first time in a row.
+    pub fn take_back(&mut self, now: Millis, pause: Millis) -> bool {
+        // The old hold has run for a time that we no longer know, so it is due for renewal.
+        (self.ticket, self.ticket_since, self.unconfirmed) = (self.pod.ticket.clone(), 0, false);
+        self.retry_at = self.retry_at.max(now + (pause << self.failed_writes.min(MOST_DOUBLINGS)));
+        self.failed_writes += u32::from(pause > 0);
+        self.failed_writes == 1
     }
 
     pub fn order(&self) -> Option<Order> {
@@ -154,7 +172,7 @@ impl Entry {
     pub fn coming_job(&self, now: Millis, cost: Cost) -> Option<Job> {
         let begins = match self.phase {
             Phase::Launching => self.phase_since,
-            _ if self.is_released() => self.ticket_since + RELEASE_LATENCY,
+            _ if self.is_released() && !self.is_unanswered(now) => self.ticket_since + RELEASE_LATENCY,
             _ => return None,
         };
         // If the news is late, it is probably running already. Only the feeding of the CPU may rely on that.

@@ -20,7 +20,10 @@ pub(super) struct Queued {
 pub(super) fn order(node: &Node, now: Millis, pricer: &Pricer) -> Vec<Queued> {
     let (mut queued, others): (Vec<&Entry>, Vec<&Entry>) = node.entries.values().partition(|entry| entry.is_queued());
     let is_held = |entry: &Entry| matches!(entry.phase, Phase::Held);
-    let can_go = |entry: &Entry| (is_held(entry) || entry.is_about_to_wait(now)) && now >= entry.retry_at;
+    // Such releases could add up while a node pulls our image, and all be obeyed when it arrives.
+    let releases_early = !queued.iter().any(|entry| entry.missed_early_release);
+    let can_go =
+        |entry: &Entry| (is_held(entry) || (releases_early && entry.is_about_to_wait(now))) && now >= entry.retry_at;
     let rank = |entry: &Entry| (Reverse(entry.pod.priority), entry.idle_turn().unwrap_or(u32::MAX));
     queued.sort_by_key(|entry| (!can_go(entry), rank(entry), !is_held(entry), entry.pod.created));
 

@@ -29,6 +29,8 @@ const LONG_FORECAST: Millis = 10 * SECOND;
 const LOOSE_COST: f64 = 2000.0;
 /// The kubelet pulls one image at a time, so more released pods would only queue there and lose their order.
 const MOST_PULLING: usize = 4;
+/// A pull that has taken this long no longer keeps an otherwise idle node from starting something else.
+const LONG_PULL: Millis = MINUTE;
 const UNANSWERED_PAUSE: Millis = MINUTE;
 
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +46,8 @@ struct Traffic {
     coming: Vec<Job>,
     /// They hold their place, but feed nothing.
     pulling: Vec<Job>,
+    /// Those of them that have not been at it for long.
+    newly_pulling: Vec<Job>,
     images_awaited: BTreeSet<u64>,
     /// Some pod on the node runs these, so they need no pull.
     images_present: BTreeSet<u64>,
@@ -65,6 +69,7 @@ impl Traffic {
             running: Vec::new(),
             coming: Vec::new(),
             pulling: Vec::new(),
+            newly_pulling: Vec::new(),
             images_present: &images_in_use - &images_awaited,
             images_awaited,
             untimed: Vec::new(),
@@ -77,6 +82,7 @@ impl Traffic {
             } else if is_pulling(entry) {
                 let job = entry.future_job(pricer.cost(&entry.pod), RELEASE_LATENCY);
                 traffic.pulling.push(job);
+                traffic.newly_pulling.extend((now < entry.phase_since + LONG_PULL).then_some(job));
                 traffic.untimed.push(job);
             } else if let Some(job) = entry.coming_job(now, pricer.cost(&entry.pod)) {
                 traffic.add(entry, job);
@@ -124,7 +130,7 @@ pub(super) fn run(
 ) -> Option<Millis> {
     let places = node.entries.values().filter(|entry| entry.is_queued()).filter_map(Entry::place).collect();
     let mut office = Office { now, max_wait: settings.max_wait, actions, places };
-    let resting_later = office.rest(node);
+    let next_rest = office.rest(node);
     release_regardless(node, settings, &mut office);
 
     let mut queue = queue::order(node, now, pricer);
@@ -144,7 +150,7 @@ pub(super) fn run(
         return Some(now + TICK);
     }
     let watching = node.entries.values().any(|entry| matches!(entry.phase, Phase::Held) || entry.is_released());
-    (watching || resting_later).then_some(now + SECOND)
+    watching.then_some(now + SECOND).or(next_rest)
 }
 
 /// The releases that don't depend on the node's load, and the taking back of those that nobody answered.
@@ -167,8 +173,9 @@ fn release_regardless(node: &mut Node, settings: Settings, office: &mut Office) 
             None if entry.is_unanswered(now) => {
                 let wait = Wait { order: Order::Hold, reason: Reason::Busy, place: 0, expected: 0, starting: 0 };
                 office.keep_waiting(entry, wait);
-                if matches!(entry.phase, Phase::Held) {
-                    entry.retry_at = now + UNANSWERED_PAUSE;
+                match entry.phase {
+                    Phase::Held => entry.retry_at = now + UNANSWERED_PAUSE,
+                    _ => entry.missed_early_release = true,
                 }
             }
             _ => {}
@@ -192,7 +199,7 @@ fn next_to_go(node: &mut Node, now: Millis, traffic: &Traffic, queue: &[Queued])
     if !traffic.any_paced && now >= node.last_release.max(head_entry.phase_since) + STALL {
         // Its own risk is now worth taking, but not that of a start whose cost we know.
         let protected = |job: &Job| Job { time_allowed: job.time_allowed.filter(|_| job.left.known), ..*job };
-        let others: Vec<_> = traffic.running.iter().chain(&traffic.pulling).map(protected).collect();
+        let others: Vec<_> = traffic.running.iter().chain(&traffic.newly_pulling).map(protected).collect();
         let unprotected = Job { time_allowed: head_job.time_allowed.filter(|_| head_job.left.known), ..head_job };
         if is_safe(traffic.budget, &others, unprotected) {
             return Some(head);

@@ -76,23 +76,28 @@ impl Office<'_> {
     }
 
     /// Gives pods whose waiter has gone the hold that it will find after a reboot, each with a place of its own.
-    /// Returns whether some have yet to get it.
-    pub fn rest(&mut self, node: &mut Node) -> bool {
+    /// Returns when the next of them is due to get it.
+    pub fn rest(&mut self, node: &mut Node) -> Option<Millis> {
         let is_resting = |entry: &Entry| entry.has_reason(Reason::Started) && entry.order() == Some(Order::Hold);
         let resting = node.entries.values().filter(|entry| is_resting(entry));
         let taken: BTreeSet<u32> = resting.filter_map(Entry::place).collect();
         let mut free_places = (0..).filter(|place| !taken.contains(place));
-        let mut more = false;
+        let mut later = Vec::new();
         for entry in node.entries.values_mut() {
             if !entry.pod.has_waiter || !matches!(entry.pod.stage, Stage::Running { .. }) || is_resting(entry) {
                 continue;
             }
-            if entry.start().is_none() || self.now >= entry.phase_since + REST_AFTER {
+            let due = entry
+                .start()
+                .map_or(0, |start| start.expires().min(entry.phase_since + REST_AFTER))
+                .max(entry.retry_at);
+            if self.now >= due {
                 let place = free_places.next().unwrap_or_default();
                 self.issue(entry, self.hold(Order::Hold, Reason::Started, FIRST_HOLD, place));
+            } else {
+                later.push(due);
             }
-            more |= !is_resting(entry);
         }
-        more
+        later.into_iter().min()
     }
 }

@@ -134,3 +134,31 @@ fn one_workloads_absurd_cost_does_not_hold_the_others() {
     (0..3).for_each(|index| model.edit(index, |pod| pod.declared_cost = Some(60 * MINUTE)));
     assert_settles(&mut model, 2 * MINUTE);
 }
+
+#[test]
+fn serving_load_on_a_large_node_is_taken_off_its_budget() {
+    for seed in SEEDS {
+        let mut model = Model::new(8, &vec![Service::new(4, 6 * SECOND, 25 * SECOND); 8], seed);
+        model.other_cores = 6.0;
+        assert_settles(&mut model, 4 * MINUTE);
+    }
+}
+
+#[test]
+fn a_pod_whose_tickets_are_refused_is_tried_ever_less_often() {
+    let mut model = Model::new(1, &slow_starters(1), 0);
+    model.run_until(SECOND, |_| false);
+    let pacer = model.pacer();
+    pacer.set_paused(SECOND, true);
+    let Some(Action::Write { pod, .. }) = pacer.decide(SECOND).pop() else { panic!("nothing was written") };
+    assert!(pacer.write_failed(SECOND, &pod, MINUTE));
+    let is_retry = |action: &Action| matches!(action, Action::Write { pod: written, .. } if *written == pod);
+    let mut retries = Vec::new();
+    for now in (SECOND..20 * MINUTE).step_by(1000) {
+        if pacer.decide(now).iter().any(is_retry) {
+            retries.push(now / MINUTE);
+            assert!(!pacer.write_failed(now, &pod, MINUTE));
+        }
+    }
+    assert_eq!(retries, [1, 3, 7, 15]);
+}

@@ -109,6 +109,7 @@ impl Model {
                     ticket: ticket.clone(),
                     report: None,
                     stage: Stage::Preparing,
+                    began_apart: false,
                 };
                 let state =
                     State::Sandbox { until: 1500 + 120 * replicas.len() as Millis + random.random_range(0..800) };
