@@ -8,6 +8,8 @@ use crate::share::Budget;
 
 /// A delay this small is rounding, not competition.
 const UNFELT: f64 = 20.0;
+/// How much sooner than usual a released pod may begin.
+const EARLY: f64 = 700.0;
 
 /// One start that is running or on its way.
 #[derive(Clone, Copy, Debug)]
@@ -65,7 +67,7 @@ pub(crate) fn is_safe(budget: Budget, others: &[Job], new: Job) -> bool {
     jobs.push(new);
     // The kubelet starts containers in batches, so pods that were released apart may well begin together.
     let batch = jobs.iter().map(|job| job.begins).filter(|&begins| begins > 0.0).fold(f64::INFINITY, f64::min);
-    jobs.iter_mut().for_each(|job| job.begins = job.begins.min(batch));
+    jobs.iter_mut().for_each(|job| job.begins = job.begins.min((batch - EARLY).max(1.0)));
 
     let all_at_worst = ends(budget, &jobs, |_, cost| cost.worst);
     jobs.iter().enumerate().all(|(tried, job)| {

@@ -1,33 +1,27 @@
 //! One node's pods, kept up to date with events and with time. Each event costs work in proportion to its node.
 
 mod entry;
+mod idle;
+mod load;
 mod queue;
 mod round;
+mod steps;
 mod tickets;
+mod traffic;
 
 use std::collections::BTreeMap;
 
 use crate::cost::{Cost, Pricer, Profiles};
 use crate::share::Budget;
-use crate::start::{LATEST_NEWS, LONG_STATUS_LAG, STATUS_LAG, Start};
-use crate::{Action, MINUTE, Millis, Notice, Patience, Pod, PodId, Report, Share, Stage, Tier};
+use crate::start::{STATUS_LAG, Start};
+use crate::{Action, Millis, Notice, Pod, PodId, Share, Stage, Tier};
 use entry::{Entry, Phase};
+use load::OtherWork;
 pub(crate) use round::Settings;
+use steps::{end_start, is_same_step};
 
 /// The step in which CPU time is handed to starts, and how often a node with a queue is looked at.
 const TICK: Millis = 250;
-/// Setting up a few containers doesn't fill the CPU for this long.
-const TELLING_SATURATION: Millis = 400;
-const LOAD_MEMORY: Millis = MINUTE;
-/// A pod that has failed this often is broken rather than starved, and no longer makes others wait.
-const HOPELESS_AFTER: u32 = 3;
-
-/// The CPU is full of something that is no start: pods that serve, or what they burn after Ready.
-#[derive(Clone, Copy, Debug)]
-struct OtherWork {
-    /// The last start took a good part of its patience.
-    is_slowing_starts: bool,
-}
 
 #[derive(Debug)]
 pub(crate) struct Node {
@@ -37,12 +31,9 @@ pub(crate) struct Node {
     entries: BTreeMap<PodId, Entry>,
     served_until: Millis,
     last_release: Millis,
-    last_start_ended: Millis,
     /// The youngest that news of a start has been. What exceeds a usual lag is the difference between the clocks.
     least_age: Millis,
-    other_work: Option<OtherWork>,
-    /// Cores that a waiter saw in use beyond what the starts could explain, and when.
-    cores_taken: (f64, Millis),
+    other_work: OtherWork,
     /// The pod at the head of the queue that doesn't fit, and since when.
     blocked: Option<(PodId, Millis)>,
 }
@@ -55,10 +46,8 @@ impl Default for Node {
             entries: BTreeMap::new(),
             served_until: 0,
             last_release: 0,
-            last_start_ended: 0,
             least_age: Millis::MAX,
-            other_work: None,
-            cores_taken: (0.0, 0),
+            other_work: OtherWork::default(),
             blocked: None,
         }
     }
@@ -75,8 +64,7 @@ impl Node {
 
     fn budget(&self) -> Budget {
         let burstable = self.entries.values().map(|entry| entry.pod.share).filter(|s| s.tier == Tier::Burstable);
-        let (all, (taken, seen)) = (self.allocatable_cores(), self.cores_taken);
-        let taken = if self.served_until < seen + LOAD_MEMORY { taken } else { 0.0 };
+        let (all, taken) = (self.allocatable_cores(), self.other_work.cores(self.served_until));
         Budget {
             // Starts get a share by weight even of a full node.
             cores: (all - taken).max(all / 4.0).max(all.min(1.0)),
@@ -191,117 +179,8 @@ impl Node {
         };
         let (likely, least) = (cores_among(|left| left.expected > 0.0), cores_among(|left| left.cautious > 0.0));
         for (((share, start), cores), least_cores) in starts.into_iter().zip(likely).zip(least) {
-            start.serve(until, cores, least_cores.min(cores));
+            start.serve(until, cores, least_cores.min(cores).min(share.least_cores()));
             start.crowded |= cores < 0.9 * budget.alone(&share).min(1.0);
         }
-    }
-
-    /// Load that no start explains is other work. A start that would have shown as more load was not computing.
-    fn seen_load(&mut self, time: Millis, report: Report) {
-        let Some(busy_millicores) = report.busy_millicores else { return };
-        let since = time.saturating_sub(TELLING_SATURATION);
-        let mut starts = self.entries.values().filter_map(Entry::start);
-        let is_explained = since < self.last_start_ended || starts.any(|start| start.was_active(since));
-        if report.saturated_ms == 0 {
-            self.other_work = None;
-        } else if report.saturated_ms >= TELLING_SATURATION && !is_explained {
-            self.other_work.get_or_insert(OtherWork { is_slowing_starts: true });
-        }
-        let begun = |entry: &&Entry| matches!(entry.phase, Phase::Launching | Phase::Starting(_));
-        let starts_cores: f64 = self.entries.values().filter(begun).map(|entry| entry.pod.share.most_cores()).sum();
-        let unexplained = busy_millicores as f64 / 1000.0 - starts_cores;
-        // Beside starts it is only a lower bound, which may not undo a fresh reading.
-        if starts_cores == 0.0 || unexplained > self.allocatable_cores() - self.budget().cores {
-            self.cores_taken = (unexplained.max(0.0), time);
-        }
-        let cores = self.allocatable_cores();
-        for entry in self.entries.values_mut() {
-            let would_show = entry.pod.share.least_cores().min(cores) * 1000.0;
-            if let (Phase::Starting(start), true) = (&mut entry.phase, (busy_millicores as f64) < would_show / 2.0) {
-                start.seen_idle(time);
-            }
-        }
-    }
-
-    fn begin_step(&mut self, now: Millis, id: &PodId, live: bool, profiles: &mut Profiles) -> Option<Notice> {
-        let entry = self.entries.get_mut(id)?;
-        end_start(entry, now, profiles);
-        let pod = entry.pod.clone();
-        let (hopeless, was_crowded) = (entry.failed_starts >= HOPELESS_AFTER, entry.was_crowded);
-        if let (Stage::Running { age, .. } | Stage::Initializing { age, .. }, true) = (pod.stage, live) {
-            self.least_age = self.least_age.min(age);
-        }
-        let start = |age: Millis, patience, measurable| {
-            // Ages come in whole seconds from another clock.
-            let lag = age.saturating_sub(self.least_age.saturating_sub(LONG_STATUS_LAG)).min(LATEST_NEWS);
-            let began = now.saturating_sub(if live { lag } else { age }.saturating_sub(STATUS_LAG));
-            let cost = self.pricer(profiles).cost(&pod);
-            Phase::Starting(Start::new(began, if live { began } else { now }, patience, cost, measurable))
-        };
-        let phase = match pod.stage {
-            Stage::Preparing if pod.has_waiter => Phase::Arriving,
-            Stage::Waiting { .. } => Phase::Held,
-            Stage::Launching if pod.has_waiter => Phase::Launching,
-            Stage::Initializing { age, .. } if !hopeless => start(age, Patience::default(), false),
-            Stage::Running { ready_after: Some(_), .. } if !live && pod.patience.ready_signal.is_some() => {
-                Phase::Settled
-            }
-            Stage::Running { age, .. } if !hopeless => start(age, pod.patience, live && !pod.began_apart),
-            _ => Phase::Settled,
-        };
-        let notice = match pod.stage {
-            Stage::Running { run: 0, .. } if live && !pod.has_waiter => {
-                round::would_hold(self, now, id, &self.pricer(profiles))
-            }
-            Stage::Running { run, .. } if live && was_crowded => Some(Notice::RestartedAfterCrowding { restarts: run }),
-            _ => None,
-        };
-        let entry = self.entries.get_mut(id)?;
-        entry.was_crowded &= notice.is_none();
-        entry.enter(now, phase);
-        if live && entry.start().is_some() {
-            self.serve(now);
-        }
-        notice
-    }
-
-    fn finish_start(&mut self, now: Millis, id: &PodId, took: Millis, profiles: &mut Profiles) {
-        let Some(entry) = self.entries.get_mut(id).filter(|entry| entry.pod.patience.ready_signal.is_some()) else {
-            return;
-        };
-        if let Some(start) = entry.start() {
-            if let Some(sample) = start.sample_at_ready(now, took, entry.pod.share) {
-                profiles.learn(entry.pod.workload, sample);
-            }
-            entry.enter(now, Phase::Settled);
-            self.last_start_ended = now;
-            if let Some(other_work) = &mut self.other_work {
-                other_work.is_slowing_starts =
-                    entry.pod.patience.kills_after.is_some_and(|patience| took > patience / 4);
-            }
-        }
-        (entry.failed_starts, entry.was_crowded) = (0, false);
-    }
-}
-
-/// Ends whatever the pod was doing, short of Ready.
-fn end_start(entry: &mut Entry, now: Millis, profiles: &mut Profiles) {
-    if let Some(start) = entry.start().filter(|start| start.measurable) {
-        if let Some(sample) = start.sample_at_end(now) {
-            profiles.learn(entry.pod.workload, sample);
-        }
-        // Without a probe, outliving its count is as near to Ready as a start gets.
-        let survived = entry.pod.patience.ready_signal.is_none() && now >= start.expires();
-        entry.was_crowded = start.crowded && !survived;
-        entry.failed_starts = if survived { 0 } else { entry.failed_starts + 1 };
-    }
-    entry.enter(now, Phase::Settled);
-}
-
-fn is_same_step(before: Stage, after: Stage) -> bool {
-    match (before, after) {
-        (Stage::Initializing { run: a, .. }, Stage::Initializing { run: b, .. })
-        | (Stage::Running { run: a, .. }, Stage::Running { run: b, .. }) => a == b,
-        _ => before == after,
     }
 }

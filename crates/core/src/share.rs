@@ -53,6 +53,12 @@ impl Budget {
         share.most_cores().min(self.cores)
     }
 
+    /// Whether one of the two would get much less than half of a core that they had to share.
+    pub fn is_lopsided(&self, one: Share, other: Share) -> bool {
+        let cores = Self { cores: 1.0, ..*self }.divide(&[one, other]);
+        [one, other].iter().zip(cores).any(|(share, cores)| cores < 0.99 * share.least_cores().min(0.3))
+    }
+
     /// The cores that each of these starts gets while all of them run.
     pub fn divide(&self, shares: &[Share]) -> Vec<f64> {
         let claim = |index: &usize| {

@@ -30,7 +30,7 @@ pub(crate) struct Start {
     pub cost: Cost,
     /// CPU time had so far, at recent points in time. Never empty.
     served: VecDeque<(Millis, f64)>,
-    /// The same, if every other start is as costly as it may be.
+    /// The same, if it has one thread and every other start is as costly as it may be.
     served_at_least: f64,
     /// Until when it is taken to have stopped computing, because the CPU was seen idle.
     quiet_until: Millis,

@@ -16,7 +16,7 @@ const TURN: Millis = 1400;
 /// The kubelet's default limit on pods: the queue to assume when no ticket gave a place.
 const FULL_NODE: u32 = 110;
 /// A CPU is worth taking when this much of it is idle.
-const IDLE_MILLICORES: u64 = 600;
+pub(crate) const IDLE_MILLICORES: u64 = 600;
 const SATURATED_MILLICORES: u64 = 150;
 /// How much faster turns may pass on many idle cores. Capped, since a node that is pulling images looks idle.
 const MOST_CORES: u64 = 4;

@@ -4,9 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::Node;
-use super::entry::{Entry, Phase};
+use super::entry::{Entry, Phase, RELEASE_LATENCY};
+use super::traffic::Traffic;
 use crate::cost::{Cost, Pricer};
+use crate::forecast::Job;
 use crate::{Millis, PodId};
+
+/// How many pods behind one that doesn't fit are tried in its stead.
+pub(super) const LOOK_AHEAD: usize = 8;
 
 pub(super) struct Queued {
     pub id: PodId,
@@ -39,4 +44,16 @@ pub(super) fn order(node: &Node, now: Millis, pricer: &Pricer) -> Vec<Queued> {
         .collect();
     queued.sort_by_key(|&(key, _)| key);
     queued.into_iter().map(|(_, queued)| queued).collect()
+}
+
+/// The pods that could be released now, each with its index in the queue and its start.
+pub(super) fn candidates<'a>(
+    node: &'a Node,
+    traffic: &'a Traffic,
+    queue: &'a [Queued],
+) -> impl Iterator<Item = (usize, &'a Entry, Job)> {
+    queue.iter().enumerate().filter(|(_, queued)| queued.can_go).filter_map(|(index, queued)| {
+        let entry = &node.entries[&queued.id];
+        (!traffic.waits_for_image(entry)).then(|| (index, entry, entry.future_job(queued.cost, RELEASE_LATENCY)))
+    })
 }

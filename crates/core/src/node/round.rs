@@ -3,121 +3,27 @@
 //! The forecast keeps the CPU fed ahead of time, which hides the seconds that a release takes. Idle tickets cover
 //! for it where it is too cautious: where costs are unknown, or pods wait instead of computing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::entry::{Entry, Phase, RELEASE_LATENCY};
-use super::queue::{self, Queued};
+use super::queue::{self, LOOK_AHEAD, Queued, candidates};
 use super::tickets::{Office, Wait};
-use super::{Node, TICK};
+use super::traffic::Traffic;
+use super::{Node, TICK, idle};
 use crate::cost::Pricer;
-use crate::forecast::{Job, fed_until, is_safe};
-use crate::share::Budget;
-use crate::{Action, MINUTE, Millis, Notice, Order, PodId, Reason, SECOND, Stage, jitter};
+use crate::forecast::{Job, is_safe};
+use crate::{Action, MINUTE, Millis, Order, Reason, SECOND, jitter};
 
-/// Work kept in hand beyond a release's latency, since that varies by about this much.
-const RESERVE: Millis = 1000;
-/// How many workloads behind a pod that doesn't fit are tried in its stead, and for how long.
-const LOOK_AHEAD: usize = 8;
+/// How long a pod that doesn't fit may be overtaken.
 const OVERTAKING_TIME: Millis = 30 * SECOND;
 /// After this long with no start of ours, one goes even if pods that we don't pace keep the node busy.
 const STALL: Millis = 20 * SECOND;
-const IDLE_TICKETS: usize = 2;
-/// A later turn would be overtaken by events, and a ticket that is replaced delays the one that replaces it.
-const LAST_TURN: u32 = 2;
-/// A forecast is backed by an idle ticket if it looks further ahead than this, or a cost may be out by this much.
-const LONG_FORECAST: Millis = 10 * SECOND;
-const LOOSE_COST: f64 = 2000.0;
-/// The kubelet pulls one image at a time, so more released pods would only queue there and lose their order.
-const MOST_PULLING: usize = 4;
-/// A pull that has taken this long no longer keeps an otherwise idle node from starting something else.
-const LONG_PULL: Millis = MINUTE;
 const UNANSWERED_PAUSE: Millis = MINUTE;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub max_wait: Millis,
     pub paused: bool,
-}
-
-/// The starts that are running or on their way.
-struct Traffic {
-    budget: Budget,
-    running: Vec<Job>,
-    coming: Vec<Job>,
-    /// They hold their place, but feed nothing.
-    pulling: Vec<Job>,
-    /// Those of them that have not been at it for long.
-    newly_pulling: Vec<Job>,
-    images_awaited: BTreeSet<u64>,
-    /// Some pod on the node runs these, so they need no pull.
-    images_present: BTreeSet<u64>,
-    /// Starts on their way whose image may have to be pulled: they could begin at any time.
-    untimed: Vec<Job>,
-    any_paced: bool,
-}
-
-impl Traffic {
-    fn of(node: &Node, now: Millis, pricer: &Pricer) -> Self {
-        let images = |wanted: &dyn Fn(&Entry) -> bool| -> BTreeSet<u64> {
-            node.entries.values().filter(|entry| wanted(entry)).map(|entry| entry.pod.images).collect()
-        };
-        let images_in_use = images(&|entry| matches!(entry.pod.stage, Stage::Running { .. }));
-        let is_pulling = |entry: &Entry| entry.is_pulling(now, images_in_use.contains(&entry.pod.images));
-        let images_awaited = images(&is_pulling);
-        let mut traffic = Self {
-            budget: node.budget(),
-            running: Vec::new(),
-            coming: Vec::new(),
-            pulling: Vec::new(),
-            newly_pulling: Vec::new(),
-            images_present: &images_in_use - &images_awaited,
-            images_awaited,
-            untimed: Vec::new(),
-            any_paced: false,
-        };
-        for entry in node.entries.values() {
-            if let Some(job) = entry.start().and_then(|start| start.job(now, entry.pod.share)) {
-                traffic.running.push(job);
-                traffic.any_paced |= entry.pod.has_waiter && entry.failed_starts == 0;
-            } else if is_pulling(entry) {
-                let job = entry.future_job(pricer.cost(&entry.pod), RELEASE_LATENCY);
-                traffic.pulling.push(job);
-                traffic.newly_pulling.extend((now < entry.phase_since + LONG_PULL).then_some(job));
-                traffic.untimed.push(job);
-            } else if let Some(job) = entry.coming_job(now, pricer.cost(&entry.pod)) {
-                traffic.add(entry, job);
-            }
-        }
-        traffic
-    }
-
-    fn add(&mut self, entry: &Entry, job: Job) {
-        self.coming.push(job);
-        self.any_paced = true;
-        if !self.images_present.contains(&entry.pod.images) {
-            self.untimed.push(job);
-        }
-    }
-
-    /// How long until the next release is needed.
-    fn fed_for(&self) -> Millis {
-        let until = fed_until(self.budget, &[&self.running[..], &self.coming].concat());
-        (until as Millis).saturating_sub(RELEASE_LATENCY + RESERVE)
-    }
-
-    fn has_room_for(&self, job: Job) -> bool {
-        is_safe(self.budget, &[&self.running[..], &self.coming, &self.pulling].concat(), job)
-    }
-
-    fn waits_for_image(&self, entry: &Entry) -> bool {
-        let images = &entry.pod.images;
-        self.images_awaited.contains(images)
-            || (self.pulling.len() >= MOST_PULLING && !self.images_present.contains(images))
-    }
-
-    fn count(&self) -> u32 {
-        (self.running.len() + self.coming.len() + self.pulling.len()) as u32
-    }
 }
 
 /// Returns when the next round is due.
@@ -183,17 +89,6 @@ fn release_regardless(node: &mut Node, settings: Settings, office: &mut Office) 
     }
 }
 
-fn candidates<'a>(
-    node: &'a Node,
-    traffic: &'a Traffic,
-    queue: &'a [Queued],
-) -> impl Iterator<Item = (usize, &'a Entry, Job)> {
-    queue.iter().enumerate().filter(|(_, queued)| queued.can_go).filter_map(|(index, queued)| {
-        let entry = &node.entries[&queued.id];
-        (!traffic.waits_for_image(entry)).then(|| (index, entry, entry.future_job(queued.cost, RELEASE_LATENCY)))
-    })
-}
-
 fn next_to_go(node: &mut Node, now: Millis, traffic: &Traffic, queue: &[Queued]) -> Option<usize> {
     let (head, head_entry, head_job) = candidates(node, traffic, queue).next()?;
     if !traffic.any_paced && now >= node.last_release.max(head_entry.phase_since) + STALL {
@@ -206,7 +101,7 @@ fn next_to_go(node: &mut Node, now: Millis, traffic: &Traffic, queue: &[Queued])
         }
     }
     // A full CPU loses nothing by waiting, and the forecast doesn't know what a start would be up against.
-    if traffic.fed_for() > 0 || node.other_work.is_some_and(|work| work.is_slowing_starts || traffic.any_paced) {
+    if traffic.fed_for() > 0 || node.other_work.forbids_release(traffic.any_paced) {
         return None;
     }
     if traffic.has_room_for(head_job) {
@@ -232,50 +127,8 @@ fn next_to_go(node: &mut Node, now: Millis, traffic: &Traffic, queue: &[Queued])
         .map(|(index, _, _)| index)
 }
 
-/// The turn of each pod that may go on idle CPU, by its index in the queue.
-fn idle_turns(node: &Node, traffic: &Traffic, queue: &[Queued]) -> BTreeMap<usize, u32> {
-    let is_sure = |job: &Job| job.left.known && job.left.cautious - job.left.expected < LOOSE_COST;
-    // An idle ticket is a wasted write where the forecast can be trusted.
-    let wanted = match traffic.fed_for() {
-        _ if node.other_work.is_some() => IDLE_TICKETS,
-        0 => IDLE_TICKETS,
-        ..LONG_FORECAST if traffic.running.iter().chain(&traffic.coming).all(is_sure) => 0,
-        _ => 1,
-    };
-    // Pods on their way will end this idle spell themselves.
-    let mut next_turn = u32::from(!traffic.coming.is_empty());
-    let mut just_ahead = traffic.coming.last().copied();
-    let mut untimed = traffic.untimed.clone();
-    let mut turns = BTreeMap::new();
-    let held = candidates(node, traffic, queue).filter(|(_, entry, _)| matches!(entry.phase, Phase::Held));
-    for (index, entry, job) in held.take(LOOK_AHEAD) {
-        if (turns.len() >= wanted || next_turn > LAST_TURN) && entry.idle_turn().is_none() {
-            break;
-        }
-        // A node that is pulling looks idle, so pods that may end up waiting for images must be able to start together.
-        if !traffic.images_present.contains(&entry.pod.images) {
-            if !is_safe(traffic.budget, &untimed, job) {
-                continue;
-            }
-            untimed.push(job);
-        }
-        // A launch can outlast one turn, so pods that would kill each other are kept two apart.
-        if just_ahead.replace(job).is_some_and(|ahead| !is_safe(traffic.budget, &[ahead], job)) {
-            next_turn += 1;
-        }
-        // A later turn than it needs is worth a new ticket only to the pod that could go now.
-        let turn = entry
-            .idle_turn()
-            .filter(|&turn| next_turn > 0 && (next_turn..=next_turn + 2).contains(&turn))
-            .unwrap_or(next_turn);
-        turns.insert(index, turn);
-        next_turn = turn + 1;
-    }
-    turns
-}
-
 fn keep_waiting(node: &mut Node, traffic: &Traffic, queue: &[Queued], office: &mut Office) {
-    let turns = idle_turns(node, traffic, queue);
+    let turns = idle::turns(node, traffic, queue);
     let fed_for = traffic.fed_for();
     let mut work_ahead = 0.0;
     for (place, queued) in queue.iter().enumerate() {
@@ -295,17 +148,4 @@ fn keep_waiting(node: &mut Node, traffic: &Traffic, queue: &[Queued], office: &m
         office.keep_waiting(entry, wait);
         work_ahead += queued.cost.expected;
     }
-}
-
-/// What we would have said to this pod, which has just begun with no waiter.
-pub(super) fn would_hold(node: &Node, now: Millis, id: &PodId, pricer: &Pricer) -> Option<Notice> {
-    let (entry, traffic) = (node.entries.get(id)?, Traffic::of(node, now, pricer));
-    let reason = if !traffic.has_room_for(entry.future_job(pricer.cost(&entry.pod), 0)) {
-        Reason::Patience
-    } else if traffic.fed_for() > 0 {
-        Reason::Busy
-    } else {
-        return None;
-    };
-    Some(Notice::WouldHold { reason, starting: traffic.count() })
 }

@@ -1,0 +1,71 @@
+//! What waiters' reports tell of a node's load. They are our only view of its CPU.
+
+use super::Node;
+use super::entry::{Entry, Phase};
+use crate::{MINUTE, Millis, Patience, Report};
+
+/// Setting up a few containers doesn't fill the CPU for this long.
+const TELLING_SATURATION: Millis = 400;
+const LOAD_MEMORY: Millis = MINUTE;
+
+/// Load that no start explains: pods that serve, or what they burn after Ready.
+#[derive(Debug, Default)]
+pub(super) struct OtherWork {
+    cores: f64,
+    cores_seen: Millis,
+    fills_cpu: bool,
+    /// Since it has filled the CPU, no start has ended, or the last one took a good part of its patience.
+    slows_starts: bool,
+    last_start_ended: Millis,
+}
+
+impl OtherWork {
+    pub fn cores(&self, now: Millis) -> f64 {
+        if now < self.cores_seen + LOAD_MEMORY { self.cores } else { 0.0 }
+    }
+
+    pub fn fills_cpu(&self) -> bool {
+        self.fills_cpu
+    }
+
+    /// On a full CPU starts go one at a time, and slow ones wait for it to be idle.
+    pub fn forbids_release(&self, is_any_starting: bool) -> bool {
+        self.fills_cpu && (self.slows_starts || is_any_starting)
+    }
+
+    pub fn start_ended(&mut self, now: Millis, took: Millis, patience: Patience) {
+        self.last_start_ended = now;
+        self.slows_starts = patience.kills_after.is_some_and(|patience| took > patience / 4);
+    }
+}
+
+impl Node {
+    pub(super) fn seen_load(&mut self, time: Millis, report: Report) {
+        let Some(busy_millicores) = report.busy_millicores else { return };
+        let (busy, all) = (busy_millicores as f64 / 1000.0, self.allocatable_cores());
+        let other = &mut self.other_work;
+
+        let since = time.saturating_sub(TELLING_SATURATION);
+        let mut starts = self.entries.values().filter_map(Entry::start);
+        let is_explained = since < other.last_start_ended || starts.any(|start| start.was_active(since));
+        if report.saturated_ms == 0 {
+            other.fills_cpu = false;
+        } else if report.saturated_ms >= TELLING_SATURATION && !is_explained && !other.fills_cpu {
+            (other.fills_cpu, other.slows_starts) = (true, true);
+        }
+
+        let begun = self.entries.values().filter(|entry| matches!(entry.phase, Phase::Launching | Phase::Starting(_)));
+        let starts_cores: f64 = begun.map(|entry| entry.pod.share.most_cores()).sum();
+        // Beside starts it is only a lower bound, which may not undo a fresh reading.
+        if starts_cores == 0.0 || busy - starts_cores > other.cores(time) {
+            (other.cores, other.cores_seen) = (busy - starts_cores, time);
+        }
+
+        // A start that would have shown as more load than this was not computing.
+        for entry in self.entries.values_mut().filter(|entry| busy < entry.pod.share.least_cores().min(all) / 2.0) {
+            if let Phase::Starting(start) = &mut entry.phase {
+                start.seen_idle(time);
+            }
+        }
+    }
+}

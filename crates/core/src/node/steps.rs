@@ -1,0 +1,96 @@
+//! What follows when a pod moves from one stage to the next: starts begin, end, and show their cost.
+
+use super::entry::{Entry, Phase};
+use super::{Node, traffic};
+use crate::cost::Profiles;
+use crate::start::{LATEST_NEWS, LONG_STATUS_LAG, STATUS_LAG, Start};
+use crate::{Millis, Notice, Patience, PodId, Stage};
+
+/// A pod that has failed this often is broken rather than starved, and no longer makes others wait.
+const HOPELESS_AFTER: u32 = 3;
+
+impl Node {
+    pub(super) fn begin_step(
+        &mut self,
+        now: Millis,
+        id: &PodId,
+        live: bool,
+        profiles: &mut Profiles,
+    ) -> Option<Notice> {
+        let entry = self.entries.get_mut(id)?;
+        end_start(entry, now, profiles);
+        let pod = entry.pod.clone();
+        let (hopeless, was_crowded) = (entry.failed_starts >= HOPELESS_AFTER, entry.was_crowded);
+        if let (Stage::Running { age, .. } | Stage::Initializing { age, .. }, true) = (pod.stage, live) {
+            self.least_age = self.least_age.min(age);
+        }
+        let start = |age: Millis, patience, measurable| {
+            // Ages come in whole seconds from another clock.
+            let lag = age.saturating_sub(self.least_age.saturating_sub(LONG_STATUS_LAG)).min(LATEST_NEWS);
+            let began = now.saturating_sub(if live { lag } else { age }.saturating_sub(STATUS_LAG));
+            let cost = self.pricer(profiles).cost(&pod);
+            Phase::Starting(Start::new(began, if live { began } else { now }, patience, cost, measurable))
+        };
+        let phase = match pod.stage {
+            Stage::Preparing if pod.has_waiter => Phase::Arriving,
+            Stage::Waiting { .. } => Phase::Held,
+            Stage::Launching if pod.has_waiter => Phase::Launching,
+            Stage::Initializing { age, .. } if !hopeless => start(age, Patience::default(), false),
+            Stage::Running { ready_after: Some(_), .. } if !live && pod.patience.ready_signal.is_some() => {
+                Phase::Settled
+            }
+            Stage::Running { age, .. } if !hopeless => start(age, pod.patience, live && !pod.began_apart),
+            _ => Phase::Settled,
+        };
+        let notice = match pod.stage {
+            Stage::Running { run: 0, .. } if live && !pod.has_waiter => {
+                traffic::would_hold(self, now, id, &self.pricer(profiles))
+            }
+            Stage::Running { run, .. } if live && was_crowded => Some(Notice::RestartedAfterCrowding { restarts: run }),
+            _ => None,
+        };
+        let entry = self.entries.get_mut(id)?;
+        entry.was_crowded &= notice.is_none();
+        entry.enter(now, phase);
+        if live && entry.start().is_some() {
+            self.serve(now);
+        }
+        notice
+    }
+
+    pub(super) fn finish_start(&mut self, now: Millis, id: &PodId, took: Millis, profiles: &mut Profiles) {
+        let Some(entry) = self.entries.get_mut(id).filter(|entry| entry.pod.patience.ready_signal.is_some()) else {
+            return;
+        };
+        if let Some(start) = entry.start() {
+            if let Some(sample) = start.sample_at_ready(now, took, entry.pod.share) {
+                profiles.learn(entry.pod.workload, sample);
+            }
+            entry.enter(now, Phase::Settled);
+            self.other_work.start_ended(now, took, entry.pod.patience);
+        }
+        (entry.failed_starts, entry.was_crowded) = (0, false);
+    }
+}
+
+/// Ends whatever the pod was doing, short of Ready.
+pub(super) fn end_start(entry: &mut Entry, now: Millis, profiles: &mut Profiles) {
+    if let Some(start) = entry.start().filter(|start| start.measurable) {
+        if let Some(sample) = start.sample_at_end(now) {
+            profiles.learn(entry.pod.workload, sample);
+        }
+        // Without a probe, outliving its count is as near to Ready as a start gets.
+        let survived = entry.pod.patience.ready_signal.is_none() && now >= start.expires();
+        entry.was_crowded = start.crowded && !survived;
+        entry.failed_starts = if survived { 0 } else { entry.failed_starts + 1 };
+    }
+    entry.enter(now, Phase::Settled);
+}
+
+pub(super) fn is_same_step(before: Stage, after: Stage) -> bool {
+    match (before, after) {
+        (Stage::Initializing { run: a, .. }, Stage::Initializing { run: b, .. })
+        | (Stage::Running { run: a, .. }, Stage::Running { run: b, .. }) => a == b,
+        _ => before == after,
+    }
+}
