@@ -278,7 +278,8 @@ impl Model {
                 }
             }
             State::Launching { since } if now >= *since + 200 => {
-                if now >= *self.images_arrive[replica.service].get_or_insert(now + service.pull.unwrap_or(0)) {
+                let arrives = *self.images_arrive[replica.service].get_or_insert(now + service.pull.unwrap_or(0));
+                if now >= arrives {
                     replica.state = started;
                 }
             }
