@@ -7,7 +7,8 @@ use rampmeter_e2e::{NODE_NAME, Service};
 use serde_json::{Value, json};
 
 use crate::on_cluster;
-use crate::operator::{self, rampmeter, refusal};
+use crate::operator::{rampmeter, refusal};
+use crate::replicas;
 use crate::tenant::{AGES, TICKET, Tenant, is_ready, is_waiting, light, report, ticket, waiter};
 
 /// With no controller, and a ticket that outlasts the test, nothing but the command line lets this pod go.
@@ -35,7 +36,7 @@ fn release_frees_exactly_the_chosen_pods_with_the_controller_down() -> Result<()
         let (shop, bank) = (Tenant::paced(cluster, "shop")?, Tenant::paced(cluster, "bank")?);
         shop.until_injecting(true)?;
         let injected = cluster.dry_run(&shop.light_pod("template"))?;
-        operator::scale(cluster, 0)?;
+        replicas::settle_at(cluster, 0)?;
         let pods = [(shop, "one"), (shop, "two"), (bank, "three")];
         shop.create_all(&pods.map(|(tenant, name)| stranded(&injected, tenant, name, NODE_NAME)))?;
         pods.iter().try_for_each(|(tenant, name)| tenant.until(name, "to be held", is_waiting).map(drop))?;

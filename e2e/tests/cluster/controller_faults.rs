@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 
 use crate::on_cluster;
 use crate::replicas::{self, name};
-use crate::wake::{FEW_RESTARTS, TIMEOUT, Wake, fragile, fragile_fleet, report, time};
+use crate::tenant::is_ready;
+use crate::tenant::report;
+use crate::wake::{FEW_RESTARTS, TIMEOUT, Wake, fragile, fragile_fleet, time};
 
 const TAKEOVER: Duration = Duration::from_secs(20);
 /// Well under the 15 s in which a lease runs out, with room for the kubelet to deliver the signal.
@@ -31,7 +33,7 @@ fn held_pods_pace_themselves_when_the_controller_is_killed_for_good() -> Result<
     })
 }
 
-/// The worst case: the controller dies before the pods have a node, so none of them learns its place in the queue.
+/// The worst case: the controller dies before the pods have a node, so they have only the webhook's guess at a place.
 #[test]
 #[ignore = "slow"]
 fn a_hundred_waiters_with_no_controller_do_not_stampede() -> Result<()> {
@@ -72,7 +74,7 @@ fn a_leader_that_stops_is_killed_or_freezes_is_followed_without_a_burst() -> Res
         let killed = Timestamp::now();
         let after_kill = time_until_lease(cluster, |lease| Ok(time(&lease["renewTime"])? > killed))?;
         wait_for("the killed replica to run again", TIMEOUT, || {
-            Ok(replicas::all(cluster)?.iter().any(|pod| replicas::restarts(pod) == 1 && replicas::is_ready(pod)))
+            Ok(replicas::all(cluster)?.iter().any(|pod| replicas::restarts(pod) == 1 && is_ready(pod)))
         })?;
 
         let (leader, standby) = replicas::leader_and_standby(cluster)?;
@@ -112,7 +114,7 @@ fn the_disruption_budget_keeps_a_replica_only_while_there_is_another_node() -> R
         })?;
         let refusal = drain("3s").err().context("both replicas were evicted at once")?.to_string();
         assert!(refusal.contains("disruption budget"), "{refusal}");
-        assert_eq!(replicas::all(cluster)?.iter().filter(|pod| replicas::is_ready(pod)).count(), 1);
+        assert_eq!(replicas::all(cluster)?.iter().filter(|pod| is_ready(pod)).count(), 1);
 
         cluster.kubectl(&["delete", "node", OTHER_NODE])?;
         drain("60s").map(drop).context("the last node could not be drained")

@@ -8,7 +8,8 @@ use rampmeter_e2e::{Cluster, Dist, Image, REGISTRY, wait_for};
 use serde_json::json;
 
 use crate::on_cluster;
-use crate::operator::{self, home, refusal};
+use crate::operator::{home, refusal};
+use crate::replicas;
 use crate::tenant::{TIMEOUT, Tenant, is_ready, light, waiter};
 
 #[test]
@@ -55,7 +56,7 @@ fn stops_and_resumes(cluster: &Cluster, image: &str, cause: &str) -> Result<()> 
     println!("resumed after {:.1?}", began.elapsed());
     shop.until("caught", "to be Ready", is_ready)?;
     shop.until_injecting(true)?;
-    operator::ensure_no_replica_restarted(cluster)
+    replicas::ensure_none_restarted(cluster)
 }
 
 /// Returns once the tenant's pods have to meet `rule`, which a light pod with a waiter doesn't.

@@ -4,7 +4,9 @@ use anyhow::Result;
 use rampmeter_e2e::{Cluster, Dist, Image, REGISTRY, Run, wait_for};
 use serde_json::Value;
 
-use crate::wake::{FEW_RESTARTS, NAMESPACE, TIMEOUT, Wake, fragile_fleet, report, ticket};
+use crate::tenant::is_ready;
+use crate::tenant::{report, ticket};
+use crate::wake::{FEW_RESTARTS, NAMESPACE, TIMEOUT, Wake, fragile_fleet};
 use crate::{on_cluster, replicas};
 
 fn image(tag: &str) -> String {
@@ -32,7 +34,7 @@ fn a_wake_goes_on_through_an_upgrade_to_a_bad_tag_and_one_to_a_good_tag() -> Res
             let reason = |pod: &Value| pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"].to_string();
             Ok(replicas::all(cluster)?.iter().any(|pod| reason(pod).contains("ImagePull")))
         })?;
-        assert_eq!(replicas::all(cluster)?.iter().filter(|pod| replicas::is_ready(pod)).count(), 2);
+        assert_eq!(replicas::all(cluster)?.iter().filter(|pod| is_ready(pod)).count(), 2);
         assert_eq!(replicas::injected_image(cluster, NAMESPACE)?, image(Dist::TAG));
 
         wake.require_held_herd()?;

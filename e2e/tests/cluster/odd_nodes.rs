@@ -4,8 +4,9 @@ use anyhow::{Context, Result};
 use rampmeter_e2e::{Cluster, NODE_NAME, wait_for, wait_for_value};
 use serde_json::{Value, json};
 
+use crate::on_cluster;
+use crate::replicas;
 use crate::tenant::{TIMEOUT, Tenant, is_ready, ticket, waiter};
-use crate::{on_cluster, operator};
 
 const ARCHITECTURE: &str = "kubernetes.io/arch";
 const SIMULATED: &str = "simulated";
@@ -109,5 +110,5 @@ fn a_node_that_is_not_ready_or_removed_gets_no_burst_and_leaves_nothing_behind(s
     add_held_pod(shop, "successor")?;
     let pod = shop.until("successor", "to get a ticket", |pod| ticket(pod)["reason"] != "new")?;
     assert_eq!(ticket(&pod)["order"], "go", "the removed node's start still counts");
-    operator::ensure_no_replica_restarted(cluster)
+    replicas::ensure_none_restarted(cluster)
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use rampmeter_e2e::{Dist, REGISTRY, Service, wait_for};
 use serde_json::{Value, json};
 
+use crate::replicas;
 use crate::tenant::{
     AGES, STARTUP_CPU, TIMEOUT, Tenant, is_ready, is_running, is_waiting, light, report, ticket, time_held, waiter,
     waiter_state,
@@ -169,6 +170,6 @@ fn no_ticket_or_annotation_holds_a_pod_beyond_max_wait() -> Result<()> {
             println!("{name}: {}", report(&pod));
             assert!(held > MAX_WAIT - SLACK && held < MAX_WAIT * 3 / 2 + SLACK, "{name} was held for {held:?}");
         }
-        operator::ensure_no_replica_restarted(cluster)
+        replicas::ensure_none_restarted(cluster)
     })
 }

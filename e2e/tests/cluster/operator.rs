@@ -1,36 +1,13 @@
-//! The installation as its operator handles it: its replicas, its Events and the command line.
+//! The installation as its operator handles it: its Events and the command line.
 
-use anyhow::{Context, Result, ensure};
-use rampmeter_e2e::{Cluster, Dist, Run, wait_for};
-use serde_json::Value;
+use anyhow::{Context, Result};
+use rampmeter_e2e::{Cluster, Dist, Run};
 
-use crate::tenant::{TIMEOUT, Tenant, is_ready};
+use crate::tenant::Tenant;
 
 /// The namespace that rampmeter is installed in.
 pub fn home(cluster: &Cluster) -> Tenant<'_> {
     Tenant { cluster, namespace: "rampmeter" }
-}
-
-pub fn replicas(cluster: &Cluster) -> Result<Vec<Value>> {
-    let mut pods = cluster.pods("rampmeter")?;
-    pods.retain(|pod| pod["metadata"]["labels"]["app.kubernetes.io/name"] == "rampmeter");
-    Ok(pods)
-}
-
-/// Returns once exactly `count` replicas exist, all of them Ready.
-pub fn scale(cluster: &Cluster, count: usize) -> Result<()> {
-    home(cluster).kubectl(&["scale", "deployment/rampmeter", &format!("--replicas={count}")])?;
-    wait_for(&format!("{count} replicas"), TIMEOUT, || {
-        let replicas = replicas(cluster)?;
-        Ok(replicas.len() == count && replicas.iter().all(is_ready))
-    })
-}
-
-pub fn ensure_no_replica_restarted(cluster: &Cluster) -> Result<()> {
-    let replicas = replicas(cluster)?;
-    let restarts: Vec<_> = replicas.iter().map(|pod| &pod["status"]["containerStatuses"][0]["restartCount"]).collect();
-    ensure!(restarts == [0, 0], "the replicas' restarts: {restarts:?}");
-    Ok(())
 }
 
 /// Runs the released binary against the cluster, and returns what it printed.

@@ -7,7 +7,8 @@ use rampmeter_e2e::{Fleet, Image, REGISTRY, Service};
 use serde_json::Value;
 
 use crate::on_cluster;
-use crate::wake::{NAMESPACE, Wake, fragile, fragile_fleet, report};
+use crate::tenant::report;
+use crate::wake::{NAMESPACE, Wake, fragile, fragile_fleet};
 
 #[test]
 fn a_fleet_woken_straight_after_the_install_is_ready_without_a_restart() -> Result<()> {

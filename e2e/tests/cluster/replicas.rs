@@ -1,29 +1,35 @@
 //! The controller's pods, and which of them leads.
 
-use anyhow::{Context, Result};
-use rampmeter_e2e::{Cluster, Signal, wait_for_value};
+use anyhow::{Context, Result, ensure};
+use rampmeter_e2e::{Cluster, Signal, wait_for, wait_for_value};
 use serde_json::Value;
 
+use crate::tenant::is_ready;
 use crate::wake::TIMEOUT;
 
 pub fn name(pod: &Value) -> &str {
     pod["metadata"]["name"].as_str().unwrap_or_default()
 }
 
-pub fn is_ready(pod: &Value) -> bool {
-    pod["status"]["containerStatuses"][0]["ready"] == true
-}
-
 pub fn restarts(pod: &Value) -> u64 {
     pod["status"]["containerStatuses"][0]["restartCount"].as_u64().unwrap_or_default()
 }
 
-/// Leaves out those that are stopping.
-pub fn all(cluster: &Cluster) -> Result<Vec<Value>> {
+fn existing(cluster: &Cluster) -> Result<Vec<Value>> {
     let mut pods = cluster.pods("rampmeter")?;
     pods.retain(|pod| pod["metadata"]["labels"]["app.kubernetes.io/name"] == "rampmeter");
-    pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
     Ok(pods)
+}
+
+/// Leaves out those that are stopping.
+pub fn all(cluster: &Cluster) -> Result<Vec<Value>> {
+    Ok(existing(cluster)?.into_iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).collect())
+}
+
+pub fn ensure_none_restarted(cluster: &Cluster) -> Result<()> {
+    let restarts: Vec<_> = existing(cluster)?.iter().map(restarts).collect();
+    ensure!(restarts == [0, 0], "the replicas' restarts: {restarts:?}");
+    Ok(())
 }
 
 pub fn both_ready(cluster: &Cluster) -> Result<[Value; 2]> {
@@ -47,9 +53,18 @@ pub fn leader_and_standby(cluster: &Cluster) -> Result<(Value, Value)> {
     })
 }
 
-pub fn scale(cluster: &Cluster, replicas: u32) -> Result<()> {
+pub fn scale(cluster: &Cluster, replicas: usize) -> Result<()> {
     let replicas = format!("--replicas={replicas}");
     cluster.kubectl(&["scale", "--namespace=rampmeter", "deployment/rampmeter", &replicas]).map(drop)
+}
+
+/// Returns once exactly `count` replicas exist, all of them Ready.
+pub fn settle_at(cluster: &Cluster, count: usize) -> Result<()> {
+    scale(cluster, count)?;
+    wait_for(&format!("{count} replicas"), TIMEOUT, || {
+        let replicas = existing(cluster)?;
+        Ok(replicas.len() == count && replicas.iter().all(is_ready))
+    })
 }
 
 /// Ends both with no last word, and for good: frozen first, they never see the kubelet's SIGTERM.

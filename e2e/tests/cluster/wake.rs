@@ -8,6 +8,8 @@ use jiff::Timestamp;
 use rampmeter_e2e::{Cluster, DeployedFleet, Fleet, Measurement, Service, wait_for};
 use serde_json::Value;
 
+use crate::tenant::{report, ticket, waiter_state};
+
 pub const NAMESPACE: &str = "fleet";
 /// Far beyond what anything here takes, so that only a real failure meets it.
 pub const TIMEOUT: Duration = Duration::from_secs(180);
@@ -30,24 +32,8 @@ fn herd(fleet: &Fleet) -> usize {
     fleet.services.iter().map(survivors).min().unwrap_or_default() + 1
 }
 
-fn waiter_state(pod: &Value) -> &Value {
-    &pod["status"]["initContainerStatuses"][0]["state"]
-}
-
 fn app_status(pod: &Value) -> &Value {
     &pod["status"]["containerStatuses"][0]
-}
-
-/// The annotation as JSON, or null.
-pub fn ticket(pod: &Value) -> Value {
-    let text = pod["metadata"]["annotations"]["rampmeter.dev/ticket"].as_str();
-    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
-}
-
-/// The waiter's termination message as JSON, or null.
-pub fn report(pod: &Value) -> Value {
-    let text = waiter_state(pod)["terminated"]["message"].as_str();
-    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
 pub fn time(stamp: &Value) -> Result<Timestamp> {

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use crate::https::Endpoint;
 use crate::on_cluster;
-use crate::operator::{self, home, rampmeter, refusal};
+use crate::operator::{home, rampmeter, refusal};
+use crate::replicas;
 use crate::tenant::{TIMEOUT, Tenant, is_ready, is_running, items, waiter};
 
 const HOST: &str = "rampmeter.rampmeter.svc";
@@ -30,7 +31,7 @@ fn webhooks(cluster: &Cluster) -> Result<Vec<Endpoint<'_>>> {
         let address = pod["status"]["podIP"].as_str().context("a replica has no address")?;
         Endpoint::new(cluster, format!("{address}:10250"), HOST, &bundle)
     };
-    operator::replicas(cluster)?.iter().map(endpoint).collect()
+    replicas::all(cluster)?.iter().map(endpoint).collect()
 }
 
 fn create_unpaced_in_time(shop: Tenant, pod: &Value, fault: &str) -> Result<()> {
@@ -52,7 +53,7 @@ fn a_silent_or_absent_webhook_lets_pods_through_unpaced_and_they_still_count() -
         let shop = Tenant::paced(cluster, "shop")?;
         shop.until_injecting(true)?;
 
-        let replicas = operator::replicas(cluster)?;
+        let replicas = replicas::all(cluster)?;
         let signal = |signal| replicas.iter().try_for_each(|replica| cluster.signal_pod(replica, signal));
         signal(Signal::STOP)?;
         create_unpaced_in_time(shop, &shop.hog(), "silent")?;
@@ -67,7 +68,7 @@ fn a_silent_or_absent_webhook_lets_pods_through_unpaced_and_they_still_count() -
         shop.until("next", "to be Ready", is_ready)?;
         rampmeter(cluster, &["verify"])?;
 
-        operator::scale(cluster, 0)?;
+        replicas::settle_at(cluster, 0)?;
         create_unpaced_in_time(shop, &shop.light_pod("alone"), "gone")?;
         shop.until("alone", "to be Ready", is_ready)?;
         let complaint = refusal(rampmeter(cluster, &["verify", "--timeout=0"]))?;
@@ -97,7 +98,7 @@ fn the_webhook_survives_bad_requests_and_the_loss_of_its_certificate() -> Result
         store(cluster, &expired)?;
         overwrite_bundle(cluster, &expired.0)?;
         assert_eq!(agreed_certificate(shop, "restoring an expired certificate")?, first);
-        operator::ensure_no_replica_restarted(cluster)
+        replicas::ensure_none_restarted(cluster)
     })
 }
 
@@ -109,11 +110,11 @@ fn replicas_agree_on_a_successor_to_an_expired_or_ageing_certificate() -> Result
     on_cluster(|cluster| {
         cluster.install_chart(&[])?;
         let shop = Tenant::paced(cluster, "shop")?;
-        operator::scale(cluster, 0)?;
+        replicas::settle_at(cluster, 0)?;
         let expired = certificate(SystemTime::now() - DAY)?;
         store(cluster, &expired)?;
         overwrite_bundle(cluster, &expired.0)?;
-        operator::scale(cluster, 2)?;
+        replicas::settle_at(cluster, 2)?;
         assert_ne!(agreed_certificate(shop, "starting with an expired certificate")?, expired.0);
 
         let ageing = certificate(SystemTime::now() + RENEWED_BEFORE + UNTIL_DUE)?;
@@ -127,7 +128,7 @@ fn replicas_agree_on_a_successor_to_an_expired_or_ageing_certificate() -> Result
             Ok(stored_certificate(cluster)? != ageing.0)
         })?;
         assert_ne!(agreed_certificate(shop, "the renewal")?, ageing.0);
-        operator::ensure_no_replica_restarted(cluster)
+        replicas::ensure_none_restarted(cluster)
     })
 }
 
