@@ -72,7 +72,7 @@ impl Guards {
                 let (namespace, name) = (&id.namespace, &id.name);
                 let message = format!(
                     "Pod {namespace}/{name} can't run rampmeter's image {image}, so new pods start unpaced until it \
-                     can. To free the pod, delete it. The cause: {cause}"
+                     can. To free the pod, run `rampmeter pause` and delete it. The cause: {cause}"
                 );
                 tracing::error!("{message}");
                 if !was_stopped {

@@ -13,6 +13,8 @@ const FIRST_TURN: Millis = 200;
 /// Idle time that each pod ahead is given. The kubelet needs up to this long from a waiter's exit to its app's start,
 /// and until then the CPU still looks idle.
 const TURN: Millis = 1400;
+/// The same for self-pacing. A slow launch then makes a pair, which is cheaper than more idle time in every turn.
+const SELF_PACED_TURN: Millis = 1200;
 /// The kubelet's default limit on pods: the queue to assume when no ticket gave a place.
 const FULL_NODE: u32 = 110;
 /// A CPU is worth taking when this much of it is idle.
@@ -110,6 +112,15 @@ impl Waiter {
         given.map_or(self.draw * f64::from(FULL_NODE), f64::from)
     }
 
+    fn place_is_guess(&self) -> bool {
+        self.ticket.as_ref().is_none_or(|ticket| ticket.place.is_none() || ticket.reason == Some(Reason::New))
+    }
+
+    /// The idle time that the pods ahead are given when it paces itself.
+    fn turns_ahead(&self) -> Millis {
+        (self.place() * SELF_PACED_TURN as f64) as Millis
+    }
+
     /// Returns whether the CPU is idle now.
     fn count_idle(&mut self, now: Millis, elapsed: Millis, cpu: Cpu) -> bool {
         let self_pacing = now > self.hold_ends;
@@ -118,8 +129,7 @@ impl Waiter {
             Cpu::Seen(load) if load.idle_millicores >= IDLE_MILLICORES => {
                 self.idle_spell += elapsed;
                 let cores = (load.idle_millicores / 1000).clamp(1, MOST_CORES);
-                let is_guess = self.ticket.as_ref().is_none_or(|t| t.place.is_none() || t.reason == Some(Reason::New));
-                let too_far_back = self_pacing && is_guess && self.idle_spell > LONG_SPELL;
+                let too_far_back = self_pacing && self.place_is_guess() && self.idle_spell > LONG_SPELL;
                 if too_far_back { cores.max(LONG_SPELL_SPEEDUP) } else { cores }
             }
             // With nothing to watch, turns pass with time alone.
@@ -134,7 +144,7 @@ impl Waiter {
     }
 
     fn verdict(&self, now: Millis, idle_now: bool) -> Option<Went> {
-        let turn_has_come = |ahead: f64| idle_now && self.idle_seen >= FIRST_TURN + (ahead * TURN as f64) as Millis;
+        let turn_has_come = |ahead: Millis| idle_now && self.idle_seen >= FIRST_TURN + ahead;
         let max_wait = self.ticket.as_ref().and_then(|ticket| ticket.max_wait_ms).unwrap_or(DEFAULT_MAX_WAIT);
         let deadline = Millis::min(
             self.hold_ends + FIRST_DEADLINE + ((self.place() + self.draw) * DEADLINE_SPACING as f64) as Millis,
@@ -142,8 +152,8 @@ impl Waiter {
         );
         match self.order() {
             Order::Go => Some(Went::Ticket),
-            Order::Idle { turn } if turn_has_come(f64::from(turn)) => Some(Went::Idle),
-            _ if now > self.hold_ends && turn_has_come(self.place()) => Some(Went::SelfPaced),
+            Order::Idle { turn } if turn_has_come(Millis::from(turn) * TURN) => Some(Went::Idle),
+            _ if now > self.hold_ends && turn_has_come(self.turns_ahead()) => Some(Went::SelfPaced),
             _ if now >= deadline => Some(Went::Deadline),
             _ => None,
         }
@@ -152,7 +162,7 @@ impl Waiter {
     fn sleep(&self, now: Millis) -> Step {
         let on_idle_ticket = matches!(self.order(), Order::Idle { .. });
         let self_pacing = now >= self.hold_ends;
-        let turn_is_near = self_pacing && (self.idle_seen + 2 * TURN) as f64 >= self.place() * TURN as f64;
+        let turn_is_near = self_pacing && self.idle_seen + 2 * TURN >= self.turns_ahead();
         // A pod on a calm node is released within its first seconds, and would feel a slow poll. Its report is then
         // all that the controller learns of the node's load.
         let release_is_near = !self_pacing && now < FIRST_HOLD / 2;

@@ -14,7 +14,7 @@ pub(super) struct OtherWork {
     cores: f64,
     cores_seen: Millis,
     fills_cpu: bool,
-    /// Since it has filled the CPU, no start has ended, or the last one took a good part of its patience.
+    /// Since it has filled the CPU, no start has ended, or the last one took over half of its patience.
     slows_starts: bool,
     last_start_ended: Millis,
 }
@@ -35,7 +35,7 @@ impl OtherWork {
 
     pub fn start_ended(&mut self, now: Millis, took: Millis, patience: Patience) {
         self.last_start_ended = now;
-        self.slows_starts = patience.kills_after.is_some_and(|patience| took > patience / 4);
+        self.slows_starts = patience.kills_after.is_some_and(|patience| took > patience / 2);
     }
 }
 
