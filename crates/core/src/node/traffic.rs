@@ -11,6 +11,11 @@ use crate::{MINUTE, Millis, Notice, PodId, Reason, Stage};
 
 /// Work kept in hand beyond a release's latency, since that varies by about this much.
 const RESERVE: Millis = 1000;
+/// A busy kubelet is slow to probe and to tell, which looks like cost. Feeding the CPU by a learned cost in full would
+/// leave it idle, and later starts, running alone, would never show the error.
+const EAGER_PART_OF_COST: f64 = 0.65;
+const EAGER_RESERVE: Millis = 1500;
+const SMALL_NODE_CORES: f64 = 2.0;
 /// The kubelet pulls one image at a time, so more released pods would only queue there and lose their order.
 const MOST_PULLING: usize = 4;
 /// A pull that has taken this long no longer keeps an otherwise idle node from starting something else.
@@ -31,6 +36,9 @@ pub(super) struct Traffic {
     /// Starts on their way whose image may have to be pulled: they could begin at any time.
     pub untimed: Vec<Job>,
     pub any_paced: bool,
+    /// On a small node one late release idles most of the CPU. On a large one it idles a core, and haste is repeated
+    /// for every core.
+    is_eager: bool,
 }
 
 impl Traffic {
@@ -51,6 +59,7 @@ impl Traffic {
             images_awaited,
             untimed: Vec::new(),
             any_paced: false,
+            is_eager: node.allocatable_cores() <= SMALL_NODE_CORES,
         };
         for entry in node.entries.values() {
             if let Some(job) = entry.start().and_then(|start| start.job(now, entry.pod.share)) {
@@ -78,8 +87,10 @@ impl Traffic {
 
     /// How long until the next release is needed.
     pub fn fed_for(&self) -> Millis {
-        let until = fed_until(self.budget, &[&self.running[..], &self.coming].concat());
-        (until as Millis).saturating_sub(RELEASE_LATENCY + RESERVE)
+        let (part, reserve) = if self.is_eager { (EAGER_PART_OF_COST, EAGER_RESERVE) } else { (1.0, RESERVE) };
+        let mut jobs = [&self.running[..], &self.coming].concat();
+        jobs.iter_mut().filter(|job| job.left.known).for_each(|job| job.left.expected *= part);
+        (fed_until(self.budget, &jobs) as Millis).saturating_sub(RELEASE_LATENCY + reserve)
     }
 
     pub fn has_room_for(&self, job: Job) -> bool {
