@@ -12,6 +12,8 @@ rules:
   - {apiGroups: [""], resources: [nodes, namespaces, limitranges], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [rampmeter.dev], resources: [startpolicies], verbs: [list, watch]}
+  - {apiGroups: [rampmeter.dev], resources: [startpolicies/status], verbs: [patch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [rampmeter]
@@ -43,3 +45,14 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rampmeter}
 subjects:
   - {kind: ServiceAccount, name: rampmeter, namespace: {{ .Release.Namespace | quote }}}
+---
+# Whoever may view the cluster may read the policies, as `rampmeter status` and `why` do.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rampmeter-view
+  labels:
+    {{- include "rampmeter.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [rampmeter.dev], resources: [startpolicies], verbs: [get, list, watch]}

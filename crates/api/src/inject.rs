@@ -4,10 +4,11 @@
 
 mod container;
 mod exemption;
+mod min_patience;
 
 use json_patch::Patch;
 use k8s_openapi::api::core::v1::{LimitRange, Pod};
-use rampmeter_core::{Reason, Ticket};
+use rampmeter_core::{MINUTE, Millis, Reason, Ticket};
 use serde_json::{Value, json};
 
 use crate::names::{TICKET, TICKET_FILE, TICKET_VOLUME};
@@ -43,6 +44,7 @@ pub struct Surroundings<'a> {
     pub minimums: &'a [Minimums],
     pub foreign_nodes: &'a [ForeignNode],
     pub first_ticket: Ticket,
+    pub min_patience: Option<Millis>,
 }
 
 fn add(path: &str, value: Value) -> Value {
@@ -89,7 +91,13 @@ pub fn inject(pod: &Pod, around: &Surroundings) -> Result<Patch, Exemption> {
             operations.extend(append("/spec/imagePullSecrets", &spec.image_pull_secrets, secrets.collect()));
         }
     }
-    if ticket(pod).is_none_or(|ticket| ticket.reason != Some(Reason::New)) {
+    if let Some(least) = around.min_patience {
+        let apps = spec.containers.iter().enumerate();
+        operations.extend(apps.flat_map(|(index, app)| min_patience::operations(index, app, least)));
+    }
+    // Another webhook may have added a label that brings it under a policy.
+    let is_too_short = |ticket: &Ticket| ticket.hold_ms + MINUTE < around.first_ticket.hold_ms;
+    if ticket(pod).is_none_or(|ticket| ticket.reason != Some(Reason::New) || is_too_short(&ticket)) {
         operations.push(stamp(pod, &around.first_ticket));
     }
     Ok(serde_json::from_value(operations.into()).expect("the operations above are well formed"))

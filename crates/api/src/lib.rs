@@ -1,4 +1,4 @@
-//! Where rampmeter meets Kubernetes' objects: the public names, injection as a pure function, and pods and nodes
+//! Where rampmeter meets Kubernetes' objects: the public names, the CRD, injection as a pure function, and pods and nodes
 //! turned into the core's types.
 
 pub mod inject;
@@ -6,6 +6,7 @@ pub mod names;
 pub mod node;
 mod patience;
 pub mod pod;
+pub mod policy;
 pub mod quantity;
 pub mod resources;
 mod stage;

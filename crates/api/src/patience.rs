@@ -8,7 +8,7 @@ fn field(value: Option<i32>, default: u64) -> u64 {
     value.and_then(|value| u64::try_from(value).ok()).filter(|&value| value > 0).unwrap_or(default)
 }
 
-fn schedule(probe: &Probe) -> ReadySignal {
+pub(crate) fn schedule(probe: &Probe) -> ReadySignal {
     ReadySignal {
         delay: field(probe.initial_delay_seconds, 0) * SECOND,
         period: field(probe.period_seconds, 10) * SECOND,
@@ -16,7 +16,7 @@ fn schedule(probe: &Probe) -> ReadySignal {
 }
 
 /// The first try can come right after the delay, so the last comes one period sooner than people expect.
-fn kills_after(container: &Container) -> Option<Millis> {
+pub(crate) fn kills_after(container: &Container) -> Option<Millis> {
     let probe = container.startup_probe.as_ref().or(container.liveness_probe.as_ref())?;
     let ReadySignal { delay, period } = schedule(probe);
     Some(delay.saturating_add(period.saturating_mul(field(probe.failure_threshold, 3) - 1)))

@@ -1,6 +1,7 @@
 //! A Pod, trimmed to what the core needs.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Container, Pod};
@@ -10,7 +11,7 @@ use rampmeter_core::{self as core, MINUTE, Millis, PodId, Report, Ticket};
 
 use crate::names::{STARTUP_CPU, TICKET, WAITER};
 use crate::patience::patience;
-use crate::resources::cpu_share;
+use crate::resources::{cpu_share, requests};
 use crate::stage::{running_since, stage, terminated, trouble, waiter_status};
 
 const LONGEST_STARTUP_CPU: Millis = 60 * MINUTE;
@@ -28,6 +29,16 @@ pub fn annotation<'a>(pod: &'a Pod, name: &str) -> Option<&'a str> {
 
 pub fn ticket(pod: &Pod) -> Option<Ticket> {
     Ticket::parse(annotation(pod, TICKET)?).ok()
+}
+
+/// What its waiter said as it left.
+pub fn report(pod: &Pod) -> Option<Report> {
+    Report::parse(terminated(waiter_status(pod)?)?.message.as_deref()?)
+}
+
+/// The kubelet's reason, if the waiter can't be run.
+pub fn waiter_trouble(pod: &Pod) -> Option<&str> {
+    trouble(waiter_status(pod)?)
 }
 
 /// A merge patch that gives this pod, and no successor of the same name, a ticket.
@@ -76,32 +87,35 @@ fn fingerprint(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// `None` for a pod that has no node or has finished.
+/// `None` for a pod that has no spec.
 pub fn facts(pod: &Pod, now: Timestamp) -> Option<core::Pod> {
-    let spec = pod.spec.as_ref().filter(|_| !is_finished(pod))?;
-    let node = spec.node_name.as_deref().filter(|name| !name.is_empty())?.into();
+    let spec = pod.spec.as_ref()?;
+    let node = spec.node_name.as_deref().filter(|name| !name.is_empty()).map(Arc::from);
     let (id, has_waiter) = (id(pod), waiter(pod).is_some());
     let images = fingerprint(spec.containers.iter().map(|app| &app.image).collect::<Vec<_>>());
     let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
     let is_starting = |app: &Container| !statuses.clone().any(|status| status.name == app.name && status.ready);
     let began = statuses.clone().filter_map(running_since);
-    let last_words = waiter_status(pod).and_then(terminated).and_then(|end| end.message.as_deref());
+
     Some(core::Pod {
         workload: fingerprint((&id.namespace, owner(pod).map_or(&*id.uid, |owner| &owner.uid), images)),
         id,
         node,
+        labels: Arc::new(pod.metadata.labels.clone().unwrap_or_default()),
         images,
         priority: spec.priority.unwrap_or(0),
         created: pod.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
         share: cpu_share(spec),
+        requests: requests(spec),
         patience: patience(&spec.containers, is_starting),
         declared_cost: declared_cost(pod).ok().flatten(),
         has_deadline: spec.active_deadline_seconds.is_some(),
         has_waiter,
         waiter_is_first: spec.init_containers.iter().flatten().next().is_some_and(is_waiter),
         ticket: ticket(pod),
-        report: last_words.and_then(Report::parse),
+        report: report(pod),
         stage: stage(pod, has_waiter, now),
+        is_deleted: pod.metadata.deletion_timestamp.is_some(),
         began_apart: began
             .clone()
             .max()

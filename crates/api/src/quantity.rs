@@ -19,6 +19,11 @@ impl Amount {
         self.0
     }
 
+    /// Rounded up, as bytes are.
+    pub fn units(self) -> u64 {
+        self.millis().div_ceil(1000)
+    }
+
     /// Rounded up, and 0 for a negative amount.
     pub fn millis(self) -> u64 {
         u64::try_from(self.0.max(0).unsigned_abs().div_ceil(1_000_000)).unwrap_or(u64::MAX)

@@ -1,10 +1,10 @@
-//! A pod's claim on the CPU, counted as the kubelet counts it for the pod's cgroup.
+//! A pod's requests and its claim on the CPU, counted as the kubelet counts them.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Container, PodSpec, ResourceRequirements};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use rampmeter_core::{Share, Tier};
+use rampmeter_core::{Requests, Share, Tier};
 
 use crate::quantity::Amount;
 
@@ -34,31 +34,41 @@ pub(crate) fn is_sidecar(init_container: &Container) -> bool {
     init_container.restart_policy.as_deref() == Some("Always")
 }
 
-fn cpu(container: &Container, side: Side) -> u64 {
-    millis(container.resources.as_ref(), side, "cpu")
-}
-
 /// The larger of what runs together in the end and the peak among the init containers, unless the pod states its own.
-fn cpu_request(spec: &PodSpec) -> u64 {
-    if let Some(own) = amount(spec.resources.as_ref().and_then(|own| own.requests.as_ref()), "cpu") {
+fn request(spec: &PodSpec, resource: &str) -> u64 {
+    if let Some(own) = amount(spec.resources.as_ref().and_then(|own| own.requests.as_ref()), resource) {
         return own.millis();
     }
+    let of = |container: &Container| millis(container.resources.as_ref(), Side::Requests, resource);
     let (mut sidecars, mut peak) = (0u64, 0);
     for container in spec.init_containers.iter().flatten() {
-        let together = sidecars.saturating_add(cpu(container, Side::Requests));
+        let together = sidecars.saturating_add(of(container));
         peak = peak.max(together);
         if is_sidecar(container) {
             sidecars = together;
         }
     }
-    spec.containers.iter().map(|app| cpu(app, Side::Requests)).fold(sidecars, u64::saturating_add).max(peak)
+    spec.containers.iter().map(of).fold(sidecars, u64::saturating_add).max(peak)
+}
+
+fn overhead(spec: &PodSpec, resource: &str) -> u64 {
+    amount(spec.overhead.as_ref(), resource).map_or(0, Amount::millis)
+}
+
+pub fn requests(spec: &PodSpec) -> Requests {
+    let total = |resource| request(spec, resource).saturating_add(overhead(spec, resource));
+    Requests { millicores: total("cpu"), bytes: total("memory").div_ceil(1000) }
 }
 
 /// The most that the apps and sidecars can use. Finished init containers don't matter: their limits are their own.
 fn cpu_limit(spec: &PodSpec) -> Option<u64> {
     let sidecars = spec.init_containers.iter().flatten().filter(|container| is_sidecar(container));
     let limited = |limit: u64| (limit > 0).then_some(limit);
-    let mut limits = spec.containers.iter().chain(sidecars).map(|container| limited(cpu(container, Side::Limits)));
+    let mut limits = spec
+        .containers
+        .iter()
+        .chain(sidecars)
+        .map(|container| limited(millis(container.resources.as_ref(), Side::Limits, "cpu")));
     let containers = limits.try_fold(0u64, |sum, limit| Some(sum.saturating_add(limit?)));
     containers.into_iter().chain(limited(millis(spec.resources.as_ref(), Side::Limits, "cpu"))).min()
 }
@@ -83,10 +93,10 @@ fn tier(spec: &PodSpec) -> Tier {
 /// Overhead is added to the request, and to the limit where there is one. It plays no part in the tier, and a
 /// BestEffort pod gets the least weight whatever its overhead.
 pub fn cpu_share(spec: &PodSpec) -> Share {
-    let (tier, overhead) = (tier(spec), amount(spec.overhead.as_ref(), "cpu").map_or(0, Amount::millis));
+    let (tier, overhead) = (tier(spec), overhead(spec, "cpu"));
     Share {
         tier,
-        request_millicores: if tier == Tier::BestEffort { 0 } else { cpu_request(spec).saturating_add(overhead) },
+        request_millicores: if tier == Tier::BestEffort { 0 } else { requests(spec).millicores },
         limit_millicores: cpu_limit(spec).map(|limit| limit.saturating_add(overhead)),
     }
 }

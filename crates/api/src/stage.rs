@@ -31,7 +31,7 @@ pub(crate) fn waiter_status(pod: &Pod) -> Option<&ContainerStatus> {
     pod.status.as_ref()?.init_container_statuses.iter().flatten().find(|status| status.name == WAITER)
 }
 
-fn between(earlier: Timestamp, later: Timestamp) -> Millis {
+pub(crate) fn between(earlier: Timestamp, later: Timestamp) -> Millis {
     Millis::try_from(later.duration_since(earlier).as_millis()).unwrap_or(0)
 }
 
@@ -45,13 +45,18 @@ fn ready_since(status: &PodStatus) -> Option<Timestamp> {
 }
 
 pub(crate) fn stage(pod: &Pod, has_waiter: bool, now: Timestamp) -> Stage {
+    if crate::pod::is_finished(pod) {
+        let apps = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+        let began = apps.filter_map(|app| Some(terminated(app)?.started_at.as_ref()?.0)).max();
+        return Stage::Finished { age: began.map(|began| between(began, now)) };
+    }
     if pod.metadata.deletion_timestamp.is_some() {
         return Stage::Stopped;
     }
     let Some(status) = &pod.status else { return Stage::Preparing };
     let waiter = waiter_status(pod).filter(|_| has_waiter);
-    if let Some(waiter) = waiter.filter(|waiter| running_since(waiter).is_some()) {
-        return Stage::Waiting { run: restarts(waiter) };
+    if let Some((waiter, began)) = waiter.zip(waiter.and_then(running_since)) {
+        return Stage::Waiting { run: restarts(waiter), age: between(began, now) };
     }
     let waiter_left = waiter.and_then(ended_at);
     // What an app did before the waiter left belongs to the node's last boot.
@@ -118,7 +123,7 @@ mod tests {
         let next = || waiting("PodInitializing");
         assert_eq!(stage_of(next(), next(), next(), false), Stage::Preparing);
         assert_eq!(stage_of(running(1), next(), next(), false), Stage::Initializing { run: 1, age: 29_000 });
-        assert_eq!(stage_of(ended(2), running(3), next(), false), Stage::Waiting { run: 1 });
+        assert!(matches!(stage_of(ended(2), running(3), next(), false), Stage::Waiting { run: 1, .. }));
         assert_eq!(stage_of(ended(2), ended(20), next(), false), Stage::Launching);
         let runs = |ready_after| Stage::Running { run: 1, age: 10_000, ready_after };
         assert_eq!(stage_of(ended(2), ended(20), running(20), false), runs(None));
@@ -134,7 +139,7 @@ mod tests {
 
     #[test]
     fn after_a_reboot_the_apps_old_state_is_passed_over() {
-        assert_eq!(stage_of(ended(2), running(10), running(5), true), Stage::Waiting { run: 1 });
+        assert!(matches!(stage_of(ended(2), running(10), running(5), true), Stage::Waiting { run: 1, .. }));
         assert_eq!(stage_of(ended(2), ended(20), running(5), true), Stage::Launching);
         assert_eq!(stage_of(ended(2), ended(20), ended(8), false), Stage::Launching);
     }

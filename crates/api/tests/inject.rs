@@ -16,6 +16,7 @@ struct Cluster {
     pull_secrets: Vec<String>,
     limit_ranges: Vec<Value>,
     nodes: Vec<Value>,
+    min_patience: Option<u64>,
 }
 
 fn typed<T: DeserializeOwned>(object: &Value) -> T {
@@ -38,6 +39,7 @@ impl Cluster {
             minimums: &minimums,
             foreign_nodes: &self.nodes.iter().filter_map(foreign).collect::<Vec<_>>(),
             first_ticket: first_ticket(),
+            min_patience: self.min_patience,
         };
         let mut patched = pod.clone();
         json_patch::patch(&mut patched, &inject(&typed(pod), &around)?).expect("the patch applies");
@@ -256,4 +258,23 @@ fn the_waiter_is_blind_under_any_runtime_that_may_be_a_sandbox() {
     for class in ["kata-qemu", "gvisor", "unheard-of"] {
         assert_eq!(arguments(Some(class)), json!(["wait", "--blind"]));
     }
+}
+
+#[test]
+fn min_patience_lengthens_or_derives_a_startup_probe_and_touches_nothing_else() {
+    let probe = |delay, period, tries| json!({"exec": {"command": ["up"]}, "newer": 1, "initialDelaySeconds": delay, "periodSeconds": period, "failureThreshold": tries});
+    let apps = json!([
+        {"name": "short", "startupProbe": probe(10, 7, 2), "livenessProbe": probe(0, 1, 1)},
+        {"name": "legacy", "livenessProbe": probe(30, 10, 3)},
+        {"name": "patient", "startupProbe": probe(0, 10, 100)},
+        {"name": "patient-legacy", "livenessProbe": probe(100, 10, 3)},
+        {"name": "never-killed", "readinessProbe": probe(0, 1, 1)},
+    ]);
+    let cluster = Cluster { min_patience: Some(100_000), ..Cluster::default() };
+    let patched = cluster.admit(&with_spec(json!({"containers": apps}))).unwrap();
+    let mut expected = apps;
+    expected[0]["startupProbe"] = probe(10, 7, 14);
+    expected[1]["startupProbe"] = probe(0, 2, 51);
+    assert_eq!(patched["spec"]["containers"], expected);
+    assert_eq!(cluster.admit(&patched).unwrap(), patched);
 }

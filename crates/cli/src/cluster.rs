@@ -1,12 +1,16 @@
 //! Which cluster a verb talks to, chosen as kubectl chooses it.
 
+use std::fmt::Debug;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::{Api, Client, Config};
+use serde::de::DeserializeOwned;
 
+const PAGE: u32 = 500;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
@@ -49,4 +53,38 @@ pub fn explain(error: kube::Error) -> anyhow::Error {
         kube::Error::Api(status) => anyhow::anyhow!(status.message),
         other => anyhow::Error::new(other).context("could not reach the API server"),
     }
+}
+
+pub fn is_forbidden(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 403)
+}
+
+/// A page at a time, so that a large cluster is never in memory whole.
+pub async fn list_each<K: Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    selection: ListParams,
+    mut each: impl FnMut(K),
+) -> kube::Result<()> {
+    let mut selection = selection.limit(PAGE);
+    loop {
+        let page = api.list(&selection).await?;
+        page.items.into_iter().for_each(&mut each);
+        selection.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if selection.continue_token.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+/// Names go into paths and selectors, where other characters have a meaning.
+pub fn valid_name(name: &str) -> Result<&str> {
+    let is_valid = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '.'));
+    ensure!(is_valid, "{name:?} is not a Kubernetes name: it may hold only a-z, 0-9, '-' and '.'");
+    Ok(name)
+}
+
+/// As typed, or as `kubectl get -o name` prints it.
+pub fn pod_name(text: &str) -> Result<&str> {
+    valid_name(["pod/", "pods/", "po/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text))
 }

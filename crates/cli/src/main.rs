@@ -2,11 +2,17 @@
 
 mod cluster;
 mod controller;
+mod duration;
+mod output;
 mod pause;
 mod release;
+mod status;
+mod survey;
 mod verify;
 mod wait;
+mod why;
 
+use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -15,6 +21,10 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "rampmeter", version)]
 enum Verb {
+    /// Show each node's starting and held pods, and when it should be clear.
+    Status(status::Arguments),
+    /// Say what holds a pod, why it went, or why it is not paced.
+    Why(why::Arguments),
     /// Let held pods go at once. Works with the controller down.
     Release(release::Arguments),
     /// Switch pacing off for the whole cluster, and let every held pod go.
@@ -31,6 +41,8 @@ enum Verb {
 
 fn main() -> ExitCode {
     let outcome = match Verb::try_parse().unwrap_or_else(wait::reject_arguments) {
+        Verb::Status(arguments) => cluster::block_on(status::run(arguments)),
+        Verb::Why(arguments) => cluster::block_on(why::run(arguments)),
         Verb::Release(arguments) => cluster::block_on(release::run(arguments)),
         Verb::Pause(arguments) => cluster::block_on(pause::run(arguments, true)),
         Verb::Resume(arguments) => cluster::block_on(pause::run(arguments, false)),
@@ -38,5 +50,14 @@ fn main() -> ExitCode {
         Verb::Controller(arguments) => cluster::block_on(controller::run(arguments)),
         Verb::Wait(arguments) => wait::run(arguments),
     };
-    outcome.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    match outcome {
+        // The reader has seen enough, as `head` does.
+        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) => {}
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            return ExitCode::FAILURE;
+        }
+        Ok(()) => {}
+    }
+    ExitCode::SUCCESS
 }

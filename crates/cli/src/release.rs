@@ -8,9 +8,8 @@ use kube::{Api, Client};
 use rampmeter_api::pod;
 use rampmeter_core::Ticket;
 
-use crate::cluster::{self, explain};
+use crate::cluster::{self, explain, valid_name};
 
-const PAGE: u32 = 500;
 const PARALLEL_WRITES: usize = 8;
 
 #[derive(clap::Args)]
@@ -28,6 +27,9 @@ pub struct Arguments {
     /// The pod's namespace [default: the context's]. Narrows --node and --all, which otherwise cover the cluster
     #[arg(short, long)]
     namespace: Option<String>,
+    /// Cover every namespace, as --node and --all do by default
+    #[arg(short = 'A', long, conflicts_with_all = ["namespace", "pod"])]
+    all_namespaces: bool,
     #[command(flatten)]
     cluster: cluster::Arguments,
 }
@@ -36,7 +38,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let client = arguments.cluster.client().await?;
     let namespace = arguments.namespace.as_deref();
     if let Some(name) = &arguments.pod {
-        let name = valid_name(name.strip_prefix("pod/").unwrap_or(name))?;
+        let name = cluster::pod_name(name)?;
         let pods = Api::<Pod>::namespaced(client.clone(), valid_name(namespace.unwrap_or(client.default_namespace()))?);
         let pod = pods.get(name).await.map_err(explain)?;
         if pod::is_held(&pod) {
@@ -59,26 +61,12 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     all_held(&client, pods, selection).await
 }
 
-/// Names go into paths and selectors, where other characters have a meaning.
-fn valid_name(name: &str) -> Result<&str> {
-    let is_valid = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '.'));
-    ensure!(is_valid, "{name:?} is not a Kubernetes name: it may hold only a-z, 0-9, '-' and '.'");
-    Ok(name)
-}
-
 /// A pod that can't be released doesn't stop the others.
 pub async fn all_held(client: &Client, pods: Api<Pod>, selection: ListParams) -> Result<()> {
     // Listed in full first, since a list's continuation expires.
-    let (mut selection, mut held) = (selection.limit(PAGE), Vec::new());
-    loop {
-        let page = pods.list(&selection).await.map_err(explain)?;
-        held.extend(page.items.into_iter().filter(pod::is_held));
-        selection.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if selection.continue_token.is_none() {
-            break;
-        }
-    }
+    let mut held = Vec::new();
+    let keep_held = |pod| held.extend(Some(pod).filter(pod::is_held));
+    cluster::list_each(&pods, selection, keep_held).await.map_err(explain)?;
     let count = held.len();
     if count == 0 {
         println!("No pod is held.");

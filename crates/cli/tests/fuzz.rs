@@ -143,7 +143,7 @@ proptest! {
     fn any_pod_takes_its_patch_and_can_be_paced(mut object in pod()) {
         let image = Image { reference: "waiter".into(), architectures: vec!["amd64".into()], pull_secrets: Vec::new() };
         let first_ticket = Ticket::first(0, DEFAULT_MAX_WAIT);
-        let around = Surroundings { namespace: "shop", image: &image, minimums: &[], foreign_nodes: &[], first_ticket };
+        let around = Surroundings { namespace: "shop", image: &image, minimums: &[], foreign_nodes: &[], first_ticket, min_patience: Some(60_000) };
         let Ok(pod) = serde_json::from_value(object.clone()) else { return Ok(()) };
         // The API server always sends metadata.
         if let (Ok(patch), true) = (inject(&pod, &around), object["metadata"].is_object()) {
@@ -151,10 +151,10 @@ proptest! {
             let again = inject(&serde_json::from_value(object.clone())?, &around);
             prop_assert_eq!(again.map(|patch| patch.0.len()), Ok(0));
         }
-        if let Some(facts) = rampmeter_api::pod::facts(&serde_json::from_value(object)?, jiff::Timestamp::UNIX_EPOCH) {
+        if let Some(facts) = rampmeter_api::pod::facts(&serde_json::from_value(object)?, jiff::Timestamp::UNIX_EPOCH).filter(|facts| facts.node.is_some()) {
             let mut pacer = Pacer::new(DEFAULT_MAX_WAIT);
             pacer.end_list(0);
-            let mut neighbour = rampmeter_core::Pod { stage: rampmeter_core::Stage::Waiting { run: 0 }, ..facts.clone() };
+            let mut neighbour = rampmeter_core::Pod { stage: rampmeter_core::Stage::Waiting { run: 0, age: 0 }, ..facts.clone() };
             (neighbour.id.uid, neighbour.has_waiter) = ("neighbour".into(), true);
             pacer.pod_changed(MINUTE, None, facts);
             pacer.pod_changed(MINUTE, None, neighbour);

@@ -13,14 +13,14 @@ use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview
 use rampmeter_api::inject::{Surroundings, inject};
 use rampmeter_api::names::PROBE;
 use rampmeter_api::pod;
-use rampmeter_core::{Millis, SECOND, Ticket};
+use rampmeter_core::{Millis, SECOND};
 use serde_json::{Value, json};
 
 use crate::clock;
 use crate::watches::View;
 
-/// A Job's first pod can be here before the Job is.
-const JOB_WAIT: Duration = Duration::from_millis(250);
+/// A pod can be here before its Job is, or before the labels of its namespace.
+const WATCH_LAG: Duration = Duration::from_millis(250);
 /// Pods injected within this time are likely to be ahead of the next one.
 const BACKLOG_WINDOW: Millis = 20 * SECOND;
 
@@ -50,7 +50,7 @@ impl Injector {
             return false;
         };
         let seen = self.view.until(|cluster| cluster.jobs.get(namespace, &job.name).is_some());
-        let _ = tokio::time::timeout(JOB_WAIT, seen).await;
+        let _ = tokio::time::timeout(WATCH_LAG, seen).await;
         self.view.lock().jobs.get(namespace, &job.name) != Some(&false)
     }
 
@@ -59,6 +59,8 @@ impl Injector {
         if namespace == options.namespace {
             return Err("the controller never waits for itself".into());
         }
+        let seen = self.view.until(|cluster| cluster.pacing(namespace).is_some());
+        let _ = tokio::time::timeout(WATCH_LAG, seen).await;
         if self.is_in_exempt_job(namespace, pod).await {
             return Err("its Job has a deadline or a failure policy".into());
         }
@@ -68,12 +70,14 @@ impl Injector {
                 (cluster.minimums.in_namespace(namespace).cloned().collect::<Vec<_>>(), cluster.foreign_nodes.clone())
             }
         };
+        let terms = self.view.lock().terms(namespace, pod);
         let around = Surroundings {
             namespace,
             image: &options.image,
             minimums: &minimums,
             foreign_nodes: &foreign_nodes,
-            first_ticket: Ticket::first(self.join_backlog(), options.max_wait),
+            first_ticket: terms.first_ticket(self.join_backlog(), options.max_wait),
+            min_patience: terms.min_patience(),
         };
         let patch = inject(pod, &around).map_err(|exemption| exemption.to_string())?;
         let is_admitted = pod::waiter(pod).is_some() || self.view.lock().guards.admit(namespace, pod);

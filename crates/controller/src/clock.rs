@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rampmeter_core::jitter::{self, Backoff};
 use rampmeter_core::{MINUTE, Millis};
 use tokio::time::Instant;
@@ -13,6 +14,12 @@ const ORIGIN: Millis = 24 * 60 * MINUTE;
 
 pub fn now() -> Millis {
     ORIGIN + STARTED.elapsed().as_millis() as Millis
+}
+
+/// In whole seconds, rounded up.
+pub fn wall_time(time: Millis) -> Timestamp {
+    let millis = Timestamp::now().as_millisecond() + time as i64 - now() as i64;
+    Timestamp::from_second(millis.div_euclid(1000) + 1).unwrap_or_default()
 }
 
 pub fn draw() -> f64 {

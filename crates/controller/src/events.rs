@@ -6,7 +6,7 @@ use kube::api::PostParams;
 use kube::{Api, Client};
 use rampmeter_api::names::INSTALLATION;
 use rampmeter_core::jitter::Backoff;
-use rampmeter_core::{Millis, Notice, PodId, Reason, SECOND};
+use rampmeter_core::{Millis, Notice, PodId, SECOND};
 use tokio::sync::mpsc;
 
 use crate::lease::Leadership;
@@ -34,14 +34,6 @@ pub fn channel(options: &Options) -> (Announcer, mpsc::Receiver<Event>) {
     (Announcer { namespace: options.namespace.clone(), events }, received)
 }
 
-fn because(reason: Reason) -> &'static str {
-    match reason {
-        Reason::Patience => "one more start could make a pod miss its probes' deadline",
-        Reason::Image => "pods released earlier are still waiting for an image",
-        _ => "other starts come first on the node's CPU",
-    }
-}
-
 impl Announcer {
     pub fn tell(&self, about: About, reason: &str, message: String) {
         self.send("Normal", about, reason, message);
@@ -54,13 +46,16 @@ impl Announcer {
     pub fn notice(&self, pod: PodId, notice: Notice) {
         let about = About::Pod(pod);
         match notice {
-            Notice::Held { reason, ahead, starting, expected } => {
-                let (because, seconds) = (because(reason), expected.div_ceil(SECOND).max(1));
-                let queue = format!("{starting} starting, {ahead} ahead in the queue");
-                self.tell(about, "Held", format!("Held because {because}: {queue}. Its turn is in about {seconds}s."));
+            Notice::Held(hold) => {
+                let queue = format!("{} starting, {} ahead in the queue", hold.starting, hold.ahead);
+                let turn = match hold.awaited {
+                    Some(_) => String::new(),
+                    None => format!(" Its turn is in about {}s.", hold.expected.div_ceil(SECOND).max(1)),
+                };
+                self.tell(about, "Held", format!("Held because {}: {queue}.{turn}", hold.cause()));
             }
             Notice::WouldHold { reason, starting } => {
-                let message = format!("Would have been held because {}: {starting} starting.", because(reason));
+                let message = format!("Would have been held because {}: {starting} starting.", reason.cause());
                 self.tell(about, "WouldHold", message);
             }
             Notice::RestartedAfterCrowding { restarts } => {

@@ -41,6 +41,8 @@ impl Guards {
     pub fn pod_event(&mut self, event: &Event<Pod>) {
         match event {
             Event::Init => self.unlisted = self.image_guard.pods().cloned().collect(),
+            Event::InitApply(pod) | Event::Apply(pod)
+                if pod.spec.as_ref().is_none_or(|spec| spec.node_name.is_none()) => {}
             Event::InitApply(pod) if pod::is_finished(pod) => {}
             Event::InitApply(pod) => self.pod_changed(pod),
             Event::Apply(pod) => {

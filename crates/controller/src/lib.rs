@@ -12,10 +12,12 @@ mod lease;
 mod mirror;
 mod outbox;
 mod pacing;
+mod policies;
 pub mod probe;
 mod request;
 mod server;
-mod watch;
+mod statuses;
+pub mod watch;
 mod watches;
 
 use std::collections::BTreeMap;
@@ -72,6 +74,7 @@ pub async fn run(mut config: Config, options: Options, stop: impl Future<Output 
     let view = Arc::new(watches::View::new(options.clone(), announcer.clone()));
     tasks.spawn(forever(events::write(client.clone(), announcements, leadership.clone())));
     tasks.spawn(forever(certificate::keep(client.clone(), options.namespace.clone(), tls)));
+    tasks.spawn(forever(statuses::keep(client.clone(), view.clone(), inputs.clone(), leadership.clone())));
     tasks.spawn(forever(watches::run(client.clone(), view.clone(), inputs)));
     tasks.spawn(forever(pacing::run(client.clone(), view.clone(), received, leadership.clone(), announcer.clone())));
     tasks.spawn(forever(probe::repeat(client.clone(), options.namespace.clone(), leadership, announcer)));

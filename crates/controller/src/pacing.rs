@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use kube::Client;
 use rampmeter_api::pod::BadStartupCpu;
+
 use rampmeter_core::jitter::{self, Backoff};
-use rampmeter_core::{Action, Millis, Pacer, Pod, PodId, SECOND, Stage};
-use tokio::sync::mpsc;
+use rampmeter_core::{Action, DepartedStart, Labels, Millis, Pacer, Pod, PodId, Policy, SECOND, Stage};
+use tokio::sync::{mpsc, oneshot};
 
 use crate::clock::{self, now};
 use crate::events::{About, Announcer};
 use crate::lease::Leadership;
 use crate::outbox::Outbox;
 use crate::request::RequestError;
+use crate::statuses::Outlooks;
 use crate::watches::{Pacing, View};
 
 /// Inputs taken before each round of decisions, so that a backlog is caught up with before it is acted on.
@@ -26,9 +28,18 @@ pub enum Input {
     EndList,
     Pod(Option<u64>, Box<Pod>, Option<BadStartupCpu>),
     PodGone(Option<u64>, PodId),
-    Node { name: String, millicores: u64, is_ready: bool },
+    Node {
+        name: String,
+        millicores: u64,
+        is_ready: bool,
+    },
     NodeGone(String),
     Paused(bool),
+    Namespace(String, Option<Labels>),
+    Policy(Arc<Policy>, Vec<DepartedStart>),
+    PolicyGone(String),
+    /// It is answered only once the counts can be trusted.
+    AskOutlooks(oneshot::Sender<Outlooks>),
 }
 
 struct Driver {
@@ -75,7 +86,8 @@ impl Driver {
             Input::EndList => self.pacer.end_list(now()),
             Input::Pod(revision, pod, bad_annotation) => {
                 let (id, has_waiter) = (pod.id.clone(), pod.has_waiter);
-                let is_new = has_waiter && pod.stage == Stage::Preparing && !self.pacer.knows(&id);
+                let is_new =
+                    has_waiter && pod.node.is_some() && pod.stage == Stage::Preparing && !self.pacer.knows(&id);
                 if let Some(error) = bad_annotation.filter(|_| is_new) {
                     self.announcer.warn(About::Pod(id.clone()), "BadAnnotation", error.to_string());
                 }
@@ -89,6 +101,14 @@ impl Driver {
             Input::Node { name, millicores, is_ready } => self.pacer.node_changed(now(), &name, millicores, is_ready),
             Input::NodeGone(name) => self.pacer.node_gone(now(), &name),
             Input::Paused(paused) => self.pacer.set_paused(now(), paused),
+            Input::Namespace(name, labels) => self.pacer.namespace_changed(now(), &name, labels),
+            Input::Policy(policy, departed) => {
+                self.pacer.policy_changed(now(), policy.clone());
+                departed.into_iter().for_each(|start| self.pacer.restore_departed(now(), &policy.name, start));
+            }
+            Input::PolicyGone(name) => self.pacer.policy_gone(now(), &name),
+            Input::AskOutlooks(reply) if self.pacer.is_synced() => drop(reply.send(self.pacer.policy_outlooks(now()))),
+            Input::AskOutlooks(_) => {}
         }
     }
 

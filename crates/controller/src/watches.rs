@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{self, LimitRange, Namespace, Node, Pod};
@@ -13,6 +14,7 @@ use rampmeter_api::inject::{Minimums, job_is_exempt};
 use rampmeter_api::names::{ENABLED, INSTALLATION, OBSERVE, PACING, PAUSED};
 use rampmeter_api::node::{self, ForeignNode, NodeFacts};
 use rampmeter_api::pod;
+use rampmeter_core::{Labels, Terms};
 use tokio::sync::{mpsc, watch as signal};
 
 use crate::Options;
@@ -20,6 +22,7 @@ use crate::events::Announcer;
 use crate::guards::Guards;
 use crate::mirror::Mirror;
 use crate::pacing::Input;
+use crate::policies::Policies;
 use crate::watch::{self, Watchable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +32,8 @@ pub enum Pacing {
 }
 
 pub struct Cluster {
-    namespaces: Mirror<Pacing>,
+    namespaces: Mirror<Labels>,
+    pub policies: Policies,
     nodes: Mirror<NodeFacts>,
     /// The nodes that a replica could be scheduled on now.
     open_nodes: BTreeSet<String>,
@@ -45,7 +49,15 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn pacing(&self, namespace: &str) -> Option<Pacing> {
-        self.namespaces.get("", namespace).copied()
+        match self.namespaces.get("", namespace)?.get(PACING)?.as_str() {
+            ENABLED => Some(Pacing::Enabled),
+            OBSERVE => Some(Pacing::Observe),
+            _ => None,
+        }
+    }
+
+    pub fn terms(&self, namespace: &str, pod: &Pod) -> Terms {
+        Terms::of(self.policies.usable(), self.namespaces.get("", namespace).unwrap_or(&Labels::new()), pod.labels())
     }
 
     /// The same for every replica: a budget that selected only one of them would never let it go.
@@ -56,7 +68,7 @@ impl Cluster {
     /// Everything that pods are judged by.
     fn knows_surroundings(&self) -> bool {
         let mirrors = [self.namespaces.is_synced(), self.nodes.is_synced(), self.minimums.is_synced()];
-        mirrors == [true; 3] && self.jobs.is_synced() && self.paused.is_some()
+        mirrors == [true; 3] && self.jobs.is_synced() && self.policies.is_synced() && self.paused.is_some()
     }
 }
 
@@ -70,6 +82,7 @@ impl View {
     pub fn new(options: Options, announcer: Announcer) -> Self {
         let cluster = Cluster {
             namespaces: Mirror::default(),
+            policies: Policies::default(),
             nodes: Mirror::default(),
             open_nodes: BTreeSet::new(),
             foreign_nodes: Arc::new([]),
@@ -105,12 +118,11 @@ impl View {
 }
 
 /// Applies each event to the view, and passes on what that means for pacing.
-async fn follow<K: Watchable, I: IntoIterator<Item = Input>>(
-    (client, view, inputs): (&Client, &View, &mpsc::Sender<Input>),
-    config: Config,
+async fn follow<K, I: IntoIterator<Item = Input>>(
+    (view, inputs): (&View, &mpsc::Sender<Input>),
+    mut events: BoxStream<'static, Event<K>>,
     mut apply: impl FnMut(&mut Cluster, Event<K>) -> I,
 ) {
-    let mut events = watch::events(Api::all(client.clone()), config);
     while let Some(event) = events.next().await {
         let news: Vec<_> = view.change(|cluster| apply(cluster, event)).into_iter().collect();
         for input in news {
@@ -119,25 +131,29 @@ async fn follow<K: Watchable, I: IntoIterator<Item = Input>>(
     }
 }
 
+fn all<K: Watchable>(client: &Client) -> BoxStream<'static, Event<K>> {
+    watch::events(Api::all(client.clone()), Config::default())
+}
+
 pub async fn run(client: Client, view: Arc<View>, inputs: mpsc::Sender<Input>) {
-    let to = (&client, &*view, &inputs);
-    let labelled = Config::default().labels(&format!("{PACING} in ({ENABLED},{OBSERVE})"));
-    let namespaces = follow(to, labelled, |cluster, event: Event<Namespace>| {
-        let observes = |namespace: &Namespace| namespace.labels().get(PACING).is_some_and(|value| value == OBSERVE);
-        cluster
-            .namespaces
-            .apply(event, |namespace| if observes(namespace) { Pacing::Observe } else { Pacing::Enabled });
-        None
+    let to = (&*view, &inputs);
+    let namespaces = follow(to, all::<Namespace>(&client), |cluster, event| {
+        let changed = cluster.namespaces.apply(event, |namespace| namespace.labels().clone()).into_iter();
+        let input =
+            |(_, name): (String, String)| Input::Namespace(name.clone(), cluster.namespaces.get("", &name).cloned());
+        changed.map(input).collect::<Vec<_>>()
     });
-    let limit_ranges = follow(to, Config::default(), |cluster, event: Event<LimitRange>| {
+    let policies =
+        follow(to, watch::optional(Api::all(client.clone())), |cluster, event| cluster.policies.apply(event));
+    let limit_ranges = follow(to, all(&client), |cluster, event: Event<LimitRange>| {
         cluster.minimums.apply(event, Minimums::of);
         None
     });
-    let jobs = follow(to, Config::default(), |cluster, event: Event<Job>| {
+    let jobs = follow(to, all(&client), |cluster, event: Event<Job>| {
         cluster.jobs.apply(event, job_is_exempt);
         None
     });
-    let nodes = follow(to, Config::default(), |cluster, event| node_changed(cluster, event, &view.options));
+    let nodes = follow(to, all(&client), |cluster, event| node_changed(cluster, event, &view.options));
     let pause = async {
         let mut changes = watch::named(Api::<MutatingWebhookConfiguration>::all(client.clone()), INSTALLATION);
         while let Some(webhooks) = changes.next().await {
@@ -148,9 +164,11 @@ pub async fn run(client: Client, view: Arc<View>, inputs: mpsc::Sender<Input>) {
     };
     let pods_and_refusals = async {
         view.until(Cluster::knows_surroundings).await;
-        let pods = follow(to, Config::default().fields("spec.nodeName!="), pod_changed);
-        let refusals =
-            follow(to, Config::default().fields("reason=FailedCreate"), |cluster, event: Event<v1::Event>| {
+        let pods = follow(to, all(&client), pod_changed);
+        let refusals = follow(
+            to,
+            watch::events(Api::all(client.clone()), Config::default().fields("reason=FailedCreate")),
+            |cluster, event: Event<v1::Event>| {
                 let is_news = matches!(event, Event::Apply(_));
                 if let Event::Apply(event) | Event::InitApply(event) = event
                     && cluster.pacing(&event.namespace().unwrap_or_default()) == Some(Pacing::Enabled)
@@ -158,10 +176,11 @@ pub async fn run(client: Client, view: Arc<View>, inputs: mpsc::Sender<Input>) {
                     cluster.guards.failed_create(&event, is_news);
                 }
                 None
-            });
+            },
+        );
         tokio::join!(pods, refusals)
     };
-    tokio::join!(namespaces, limit_ranges, jobs, nodes, pause, pods_and_refusals);
+    tokio::join!(namespaces, policies, limit_ranges, jobs, nodes, pause, pods_and_refusals);
 }
 
 fn node_changed(cluster: &mut Cluster, event: Event<Node>, options: &Options) -> Vec<Input> {

@@ -66,6 +66,7 @@ fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
 #[derive(Debug, Default)]
 struct Profile {
     pods: usize,
+    ready: usize,
     samples: VecDeque<Sample>,
     cost: Option<Cost>,
 }
@@ -75,15 +76,18 @@ struct Profile {
 pub(crate) struct Profiles(BTreeMap<u64, Profile>);
 
 impl Profiles {
-    pub fn add_pod(&mut self, workload: u64) {
-        self.0.entry(workload).or_default().pods += 1;
+    pub fn add_pod(&mut self, pod: &Pod) {
+        let profile = self.0.entry(pod.workload).or_default();
+        profile.pods += 1;
+        profile.ready += usize::from(pod.stage.is_ready());
     }
 
-    pub fn remove_pod(&mut self, workload: u64) {
-        if let Some(profile) = self.0.get_mut(&workload) {
+    pub fn remove_pod(&mut self, pod: &Pod) {
+        if let Some(profile) = self.0.get_mut(&pod.workload) {
             profile.pods -= 1;
+            profile.ready -= usize::from(pod.stage.is_ready());
             if profile.pods == 0 {
-                self.0.remove(&workload);
+                self.0.remove(&pod.workload);
             }
         }
     }
@@ -130,6 +134,11 @@ impl<'a> Pricer<'a> {
             highest_strain: known.iter().map(|(pod, cost)| cost.cautious / allowance(budget, pod)).reduce(f64::max),
             known_kinds: known.iter().map(|(pod, _)| kind(pod)).collect(),
         }
+    }
+
+    /// Whether its workload has a Ready replica on any node.
+    pub fn is_serving(&self, pod: &Pod) -> bool {
+        self.profiles.0.get(&pod.workload).is_some_and(|profile| profile.ready > 0)
     }
 
     pub fn cost(&self, pod: &Pod) -> Cost {

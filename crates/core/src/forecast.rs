@@ -46,6 +46,10 @@ fn ends(budget: Budget, jobs: &[Job], work: impl Fn(usize, &Cost) -> f64) -> Vec
     }
 }
 
+pub(crate) fn last_end(budget: Budget, jobs: &[Job]) -> f64 {
+    ends(budget, jobs, |_, cost| cost.expected).into_iter().fold(0.0, f64::max)
+}
+
 /// From when these jobs are expected to leave part of the CPU unused for good.
 pub(crate) fn fed_until(budget: Budget, jobs: &[Job]) -> f64 {
     let mut by_end: Vec<_> = ends(budget, jobs, |_, cost| cost.expected).into_iter().zip(jobs).collect();

@@ -8,18 +8,27 @@ mod forecast;
 pub mod image_guard;
 pub mod jitter;
 mod node;
+mod outlook;
 mod pacer;
 mod pod;
+mod policy;
+mod reason;
 pub mod refusals;
+mod rules;
 mod share;
 mod start;
 mod ticket;
 pub mod waiter;
+mod wakeups;
 
+pub use outlook::{Hold, NodeOutlook, PolicyOutlook, QueuedPod, Tally};
 pub use pacer::{Action, Notice, Pacer};
-pub use pod::{Patience, Pod, PodId, ReadySignal, Stage};
+pub use pod::{Patience, Pod, PodId, ReadySignal, Requests, Stage};
+pub use policy::{Dependency, Labels, Limits, Policy, Rate, Selector, Terms};
+pub use reason::Reason;
+pub use rules::DepartedStart;
 pub use share::{Share, Tier};
-pub use ticket::{DEFAULT_MAX_WAIT, Order, Reason, Report, Ticket, TicketError, Went};
+pub use ticket::{DEFAULT_MAX_WAIT, Order, Report, Ticket, TicketError, Went};
 
 /// A duration, or a point on the driver's monotonic clock.
 pub type Millis = u64;

@@ -1,21 +1,30 @@
 //! One node's pods, kept up to date with events and with time. Each event costs work in proportion to its node.
 
 mod entry;
+mod history;
 mod idle;
+mod kubelet;
+mod line;
 mod load;
 mod queue;
+mod rest;
 mod round;
+mod screen;
+mod standing;
 mod steps;
 mod tickets;
 mod traffic;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::cost::{Cost, Pricer, Profiles};
+use crate::rules::Rules;
 use crate::share::Budget;
 use crate::start::{STATUS_LAG, Start};
-use crate::{Action, Millis, Notice, Pod, PodId, Share, Stage, Tier};
+use crate::{Action, Millis, Notice, Pod, PodId, SECOND, Share, Stage, Tally, Terms, Tier, Went};
 use entry::{Entry, Phase};
+use kubelet::Latency;
 use load::OtherWork;
 pub(crate) use round::Settings;
 use steps::{end_start, is_same_step};
@@ -25,6 +34,7 @@ const TICK: Millis = 250;
 
 #[derive(Debug)]
 pub(crate) struct Node {
+    name: Arc<str>,
     /// `None` until the Node object is seen, and after it is gone.
     pub millicores: Option<u64>,
     pub is_ready: bool,
@@ -33,27 +43,28 @@ pub(crate) struct Node {
     last_release: Millis,
     /// The youngest that news of a start has been. What exceeds a usual lag is the difference between the clocks.
     least_age: Millis,
+    latency: Latency,
     other_work: OtherWork,
     /// The pod at the head of the queue that doesn't fit, and since when.
     blocked: Option<(PodId, Millis)>,
 }
 
-impl Default for Node {
-    fn default() -> Self {
+impl Node {
+    pub fn new(name: Arc<str>) -> Self {
         Self {
+            name,
             millicores: None,
             is_ready: true,
             entries: BTreeMap::new(),
             served_until: 0,
             last_release: 0,
             least_age: Millis::MAX,
+            latency: Latency::default(),
             other_work: OtherWork::default(),
             blocked: None,
         }
     }
-}
 
-impl Node {
     pub fn is_unused(&self) -> bool {
         self.millicores.is_none() && self.entries.is_empty()
     }
@@ -78,23 +89,44 @@ impl Node {
 
     /// `live` says that the event is news. Otherwise it comes from a list, and may tell of something long past.
     /// Returns what an observer would want to know.
-    pub fn observe(&mut self, now: Millis, pod: Pod, live: bool, profiles: &mut Profiles) -> Option<Notice> {
+    pub fn observe(
+        &mut self,
+        now: Millis,
+        pod: Pod,
+        terms: Terms,
+        live: bool,
+        profiles: &mut Profiles,
+    ) -> Option<Notice> {
         self.advance(now, profiles);
         let id = pod.id.clone();
-        profiles.add_pod(pod.workload);
+        profiles.add_pod(&pod);
         let before = match self.entries.get_mut(&id) {
             Some(entry) => Some(std::mem::replace(&mut entry.pod, pod)),
             None => self.entries.insert(id.clone(), Entry::new(now, pod)).map(|entry| entry.pod),
         };
         if let Some(before) = &before {
-            profiles.remove_pod(before.workload);
+            profiles.remove_pod(before);
         }
         let entry = self.entries.get_mut(&id)?;
         entry.reconcile_ticket(now);
         let (stage, report) = (entry.pod.stage, entry.pod.report);
+        // An age comes in whole seconds, and news that is live needs no trust in the node's clock.
+        let skew = if live { self.least_age } else { 0 };
+        let age = if let Stage::Running { age, .. } = stage { age.saturating_sub(skew) } else { 0 };
+        entry.terms = terms;
+        entry.update_standing(now, now.saturating_sub(age.saturating_sub(SECOND)));
 
-        let was_waiting = matches!(entry.phase, Phase::Held | Phase::Arriving);
+        let was_waiting = entry.phase.is_before_release();
         let has_left = matches!(stage, Stage::Launching | Stage::Running { .. });
+        let went_on_ticket = report.is_some_and(|report| report.went == Went::Ticket);
+        if live
+            && went_on_ticket
+            && stage == Stage::Launching
+            && entry.is_released()
+            && entry.ticket_since > entry.phase_since
+        {
+            self.latency.waiter_left_after(now - entry.ticket_since);
+        }
         if let Some(report) = report.filter(|_| live && was_waiting && has_left) {
             self.seen_load(now.saturating_sub(STATUS_LAG), report);
         }
@@ -108,10 +140,36 @@ impl Node {
         notice
     }
 
-    pub fn remove(&mut self, now: Millis, id: &PodId, profiles: &mut Profiles) {
+    pub fn remove(&mut self, now: Millis, id: &PodId, profiles: &mut Profiles, rules: &mut Rules) {
         self.advance(now, profiles);
         if let Some(entry) = self.entries.remove(id) {
-            profiles.remove_pod(entry.pod.workload);
+            profiles.remove_pod(&entry.pod);
+            if let Some(began) = entry.last_start(now) {
+                rules.depart(now, id, &self.name, &entry.terms, began);
+            }
+        }
+    }
+
+    /// Matches pods again, after a policy or the labels of their namespace have changed. Returns whether any was here.
+    pub fn enrol_again(&mut self, now: Millis, namespace: Option<&str>, rules: &mut Rules) -> bool {
+        let entries = self.entries.values_mut();
+        let affected = entries.filter(|entry| namespace.is_none_or(|name| name == &*entry.pod.id.namespace));
+        affected.map(|entry| entry.terms = rules.enrol(now, &entry.pod)).count() > 0
+    }
+
+    pub fn report_usage(&self, now: Millis, rules: &mut Rules) {
+        if !rules.ledgers.is_empty() {
+            rules.set_usage(&self.name, self.usage(now));
+        }
+    }
+
+    pub fn add_to(&self, now: Millis, tally: &mut Tally) {
+        for entry in self.entries.values() {
+            tally.starting += u32::from(entry.is_starting());
+            if entry.is_queued() && matches!(entry.phase, Phase::Held) {
+                *tally.held.entry(entry.held_for).or_default() += 1;
+                tally.longest_hold = tally.longest_hold.max(now.saturating_sub(entry.joined_queue));
+            }
         }
     }
 
@@ -126,20 +184,26 @@ impl Node {
         now: Millis,
         settings: Settings,
         profiles: &mut Profiles,
+        rules: &mut Rules,
         actions: &mut Vec<Action>,
     ) -> Option<Millis> {
         self.advance(now, profiles);
         // Tickets would pile up unread, and be obeyed all at once when the node is back.
         if !self.is_ready {
+            rules.set_bids(&self.name, BTreeMap::new());
             return None;
         }
         let pricer = self.pricer(profiles);
+        self.reprice(&pricer);
+        round::run(self, now, settings, &pricer, rules, actions)
+    }
+
+    fn reprice(&mut self, pricer: &Pricer) {
         for entry in self.entries.values_mut() {
             if let (Phase::Starting(start), Stage::Running { .. }) = (&mut entry.phase, entry.pod.stage) {
                 (start.cost, start.patience) = (pricer.cost(&entry.pod), entry.pod.patience);
             }
         }
-        round::run(self, now, settings, &pricer, actions)
     }
 
     /// Hands out the CPU time that has passed, and drops what has stopped counting.
@@ -161,6 +225,7 @@ impl Node {
     /// said so, takes nothing from them; but it is credited with what it would get, in case it is not.
     fn serve(&mut self, until: Millis) {
         let (budget, now) = (self.budget(), self.served_until);
+        let backlog = self.backlog(now);
         let mut starts: Vec<(Share, &mut Start)> = Vec::new();
         for entry in self.entries.values_mut() {
             match &mut entry.phase {
@@ -180,6 +245,7 @@ impl Node {
         let (likely, least) = (cores_among(|left| left.expected > 0.0), cores_among(|left| left.cautious > 0.0));
         for (((share, start), cores), least_cores) in starts.into_iter().zip(likely).zip(least) {
             start.serve(until, cores, least_cores.min(cores).min(share.least_cores()));
+            start.backlog = start.backlog.max(backlog);
             start.crowded |= cores < 0.9 * budget.alone(&share).min(1.0);
         }
     }

@@ -7,7 +7,11 @@ use std::sync::Arc;
 
 use crate::cost::Profiles;
 use crate::node::{Node, Settings};
-use crate::{Millis, Pod, PodId, Reason, Ticket};
+use crate::rules::Rules;
+use crate::wakeups::Wakeups;
+use crate::{
+    DepartedStart, Hold, Labels, Millis, NodeOutlook, Pod, PodId, Policy, PolicyOutlook, Reason, Stage, Tally, Ticket,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -23,14 +27,9 @@ pub enum Action {
 }
 
 /// Something to tell the pod's owner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
-    Held {
-        reason: Reason,
-        ahead: u32,
-        starting: u32,
-        expected: Millis,
-    },
+    Held(Hold),
     /// A pod with no waiter began when one with a waiter would have been held.
     WouldHold {
         reason: Reason,
@@ -47,7 +46,10 @@ pub struct Pacer {
     settings: Settings,
     nodes: BTreeMap<Arc<str>, Node>,
     node_of: BTreeMap<PodId, Arc<str>>,
+    /// They take nothing from any node yet, but others may come after them.
+    unscheduled: BTreeMap<PodId, Pod>,
     profiles: Profiles,
+    rules: Rules,
     /// While pods are being listed: those that we knew and that the list has not shown yet.
     unlisted: Option<BTreeSet<PodId>>,
     /// The newest revision seen. An event below it is late.
@@ -61,7 +63,9 @@ impl Pacer {
             settings: Settings { max_wait, paused: false },
             nodes: BTreeMap::new(),
             node_of: BTreeMap::new(),
+            unscheduled: BTreeMap::new(),
             profiles: Profiles::default(),
+            rules: Rules::default(),
             unlisted: Some(BTreeSet::new()),
             revision: 0,
             wakeups: Wakeups::default(),
@@ -70,7 +74,7 @@ impl Pacer {
 
     /// Every pod is about to be shown again. Nothing is decided until [`Pacer::end_list`].
     pub fn begin_list(&mut self) {
-        self.unlisted = Some(self.node_of.keys().cloned().collect());
+        self.unlisted = Some(self.node_of.keys().chain(self.unscheduled.keys()).cloned().collect());
         self.revision = 0;
     }
 
@@ -90,7 +94,8 @@ impl Pacer {
 
     /// Whether nothing at all is remembered, as it should be once every pod and node is gone.
     pub fn is_empty(&self) -> bool {
-        self.nodes.is_empty() && self.node_of.is_empty() && self.profiles.is_empty() && self.wakeups.due.is_empty()
+        let no_pods = self.node_of.is_empty() && self.unscheduled.is_empty() && self.rules.dependencies.is_empty();
+        no_pods && self.nodes.is_empty() && self.profiles.is_empty() && self.wakeups.next().is_none()
     }
 
     fn is_late(&mut self, revision: Option<u64>) -> bool {
@@ -107,13 +112,23 @@ impl Pacer {
         if let Some(unlisted) = &mut self.unlisted {
             unlisted.remove(&pod.id);
         }
-        let live = self.is_synced();
-        self.node_of.insert(pod.id.clone(), pod.node.clone());
-        self.wakeups.set(&pod.node, Some(now));
-        self.nodes.entry(pod.node.clone()).or_default().observe(now, pod, live, &mut self.profiles)
+        let (live, terms) = (self.is_synced(), self.rules.enrol(now, &pod));
+        if let Stage::Finished { age } = pod.stage {
+            if let (Some(node), Some(age), false) = (&pod.node, age, self.knows(&pod.id)) {
+                self.rules.depart(now, &pod.id, node, &terms, now.saturating_sub(age));
+            }
+            self.remove_pod(now, &pod.id);
+            return None;
+        }
+        let Some(name) = pod.node.clone() else {
+            self.unscheduled.insert(pod.id.clone(), pod);
+            return None;
+        };
+        self.unscheduled.remove(&pod.id);
+        self.node_of.insert(pod.id.clone(), name.clone());
+        self.change_node(now, &name, |node, profiles, _| node.observe(now, pod, terms, live, profiles))
     }
 
-    /// The pod is deleted or has finished.
     pub fn pod_gone(&mut self, now: Millis, revision: Option<u64>, id: &PodId) {
         if !self.is_late(revision) {
             self.remove_pod(now, id);
@@ -121,27 +136,76 @@ impl Pacer {
     }
 
     fn remove_pod(&mut self, now: Millis, id: &PodId) {
+        self.unscheduled.remove(id);
+        self.rules.dependencies.remove(id);
         if let Some(name) = self.node_of.remove(id) {
-            self.change_node(now, &name, |node, profiles| node.remove(now, id, profiles));
+            self.change_node(now, &name, |node, profiles, rules| node.remove(now, id, profiles, rules));
         }
     }
 
     /// `millicores` is what the node's pods can use.
     pub fn node_changed(&mut self, now: Millis, name: &str, millicores: u64, is_ready: bool) {
-        self.change_node(now, &name.into(), |node, _| (node.millicores, node.is_ready) = (Some(millicores), is_ready));
+        self.change_node(now, &name.into(), |node, _, _| {
+            (node.millicores, node.is_ready) = (Some(millicores), is_ready)
+        });
     }
 
     pub fn node_gone(&mut self, now: Millis, name: &str) {
-        self.change_node(now, &name.into(), |node, _| (node.millicores, node.is_ready) = (None, true));
+        self.change_node(now, &name.into(), |node, _, _| (node.millicores, node.is_ready) = (None, true));
     }
 
-    fn change_node(&mut self, now: Millis, name: &Arc<str>, change: impl FnOnce(&mut Node, &mut Profiles)) {
-        let node = self.nodes.entry(name.clone()).or_default();
-        change(node, &mut self.profiles);
+    fn change_node<T>(
+        &mut self,
+        now: Millis,
+        name: &Arc<str>,
+        change: impl FnOnce(&mut Node, &mut Profiles, &mut Rules) -> T,
+    ) -> T {
+        let node = self.nodes.entry(name.clone()).or_insert_with(|| Node::new(name.clone()));
+        let result = change(node, &mut self.profiles, &mut self.rules);
+        node.report_usage(now, &mut self.rules);
         let is_unused = node.is_unused();
         self.wakeups.set(name, (!is_unused).then_some(now));
         if is_unused {
             self.nodes.remove(name);
+            self.rules.set_bids(name, BTreeMap::new());
+        }
+        result
+    }
+
+    /// `None` where the namespace is gone.
+    pub fn namespace_changed(&mut self, now: Millis, name: &str, labels: Option<Labels>) {
+        if self.rules.set_namespace(name, labels) && !self.rules.ledgers.is_empty() {
+            self.enrol_again(now, Some(name));
+        }
+    }
+
+    pub fn policy_changed(&mut self, now: Millis, policy: Arc<Policy>) {
+        self.rules.set_policy(policy);
+        self.enrol_again(now, None);
+    }
+
+    pub fn policy_gone(&mut self, now: Millis, name: &str) {
+        if self.rules.ledgers.remove(name).is_some() {
+            self.enrol_again(now, None);
+        }
+    }
+
+    /// Takes back what [`Pacer::policy_outlooks`] gave an earlier controller.
+    pub fn restore_departed(&mut self, now: Millis, policy: &str, start: DepartedStart) {
+        if let Some(ledger) = self.rules.ledgers.get_mut(policy) {
+            ledger.depart(now, start);
+        }
+    }
+
+    fn enrol_again(&mut self, now: Millis, namespace: Option<&str>) {
+        for pod in self.unscheduled.values() {
+            self.rules.enrol(now, pod);
+        }
+        for (name, node) in &mut self.nodes {
+            if node.enrol_again(now, namespace, &mut self.rules) {
+                node.report_usage(now, &mut self.rules);
+                self.wakeups.set(name, Some(now));
+            }
         }
     }
 
@@ -157,49 +221,49 @@ impl Pacer {
     ///
     /// Returns whether this is the first failure in a row.
     pub fn write_failed(&mut self, now: Millis, id: &PodId, pause: Millis) -> bool {
-        let mut is_first = false;
-        if let Some(name) = self.node_of.get(id).cloned() {
-            self.change_node(now, &name, |node, _| is_first = node.take_back(now, id, pause));
-        }
-        is_first
+        let name = self.node_of.get(id).cloned();
+        name.is_some_and(|name| self.change_node(now, &name, |node, _, _| node.take_back(now, id, pause)))
     }
 
     /// When [`Pacer::decide`] next has something to do.
     pub fn next_wakeup(&self) -> Option<Millis> {
-        self.wakeups.order.first().map(|&(at, _)| at).filter(|_| self.is_synced())
+        self.wakeups.next().map(|&(at, _)| at).filter(|_| self.is_synced())
     }
 
     /// Only the leader calls this. The others keep watching, and so know the costs when they take over.
     pub fn decide(&mut self, now: Millis) -> Vec<Action> {
         let mut actions = Vec::new();
-        while let Some(name) = self.wakeups.first_due(now).filter(|_| self.is_synced()) {
+        while let Some((_, name)) = self.wakeups.next().filter(|&&(at, _)| at <= now && self.is_synced()).cloned() {
             let node = self.nodes.get_mut(&name);
-            let next = node.and_then(|node| node.decide(now, self.settings, &mut self.profiles, &mut actions));
+            let next = node
+                .and_then(|node| node.decide(now, self.settings, &mut self.profiles, &mut self.rules, &mut actions));
             self.wakeups.set(&name, next);
         }
         actions
     }
-}
 
-/// When each node is next to be looked at.
-#[derive(Debug, Default)]
-struct Wakeups {
-    due: BTreeMap<Arc<str>, Millis>,
-    order: BTreeSet<(Millis, Arc<str>)>,
-}
-
-impl Wakeups {
-    fn set(&mut self, node: &Arc<str>, at: Option<Millis>) {
-        if let Some(old) = self.due.remove(node) {
-            self.order.remove(&(old, node.clone()));
-        }
-        if let Some(at) = at {
-            self.due.insert(node.clone(), at);
-            self.order.insert((at, node.clone()));
-        }
+    /// For a pacer that only looks on, and has just had its list. One that decides learns from what it has seen.
+    pub fn learn_from_history(&mut self) {
+        self.nodes.values().for_each(|node| node.learn_from_history(&mut self.profiles));
     }
 
-    fn first_due(&self, now: Millis) -> Option<Arc<str>> {
-        self.order.first().filter(|&&(at, _)| at <= now).map(|(_, node)| node.clone())
+    /// How each node stands, with nothing decided.
+    pub fn outlook(&mut self, now: Millis) -> Vec<NodeOutlook> {
+        self.nodes.values().for_each(|node| node.report_usage(now, &mut self.rules));
+        self.nodes.values_mut().map(|node| node.outlook(now, &mut self.profiles, &self.rules)).collect()
+    }
+
+    pub fn policy_outlooks(&self, now: Millis) -> BTreeMap<Arc<str>, PolicyOutlook> {
+        let outlooks = self.rules.ledgers.iter().map(|(name, ledger)| {
+            let (total, departed) = (ledger.total(), ledger.departed(now).cloned().collect());
+            (name.clone(), PolicyOutlook { held: total.held, starting: total.starting, departed })
+        });
+        outlooks.collect()
+    }
+
+    pub fn tally(&self, now: Millis) -> Tally {
+        let mut tally = Tally::default();
+        self.wakeups.nodes().filter_map(|name| self.nodes.get(name)).for_each(|node| node.add_to(now, &mut tally));
+        tally
     }
 }

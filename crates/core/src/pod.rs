@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Millis, Report, Share, Ticket};
+use crate::{Labels, Millis, Report, Share, Ticket};
 
 /// Enough to address a pod, and to tell it from a successor of the same name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,7 +15,9 @@ pub struct PodId {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub id: PodId,
-    pub node: Arc<str>,
+    /// `None` until it is scheduled.
+    pub node: Option<Arc<str>>,
+    pub labels: Arc<Labels>,
     /// Equal for replicas, whose starts cost the same.
     pub workload: u64,
     /// Equal for pods that need the same images.
@@ -24,6 +26,7 @@ pub struct Pod {
     /// Only compared with other pods' values.
     pub created: i64,
     pub share: Share,
+    pub requests: Requests,
     pub patience: Patience,
     /// The CPU time of one start, where the owner has stated it.
     pub declared_cost: Option<Millis>,
@@ -36,8 +39,16 @@ pub struct Pod {
     pub ticket: Option<Ticket>,
     pub report: Option<Report>,
     pub stage: Stage,
+    pub is_deleted: bool,
     /// Its running containers began far apart, so the last one's start says little about the pod's.
     pub began_apart: bool,
+}
+
+/// What the scheduler counts, overhead included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Requests {
+    pub millicores: u64,
+    pub bytes: u64,
 }
 
 /// What a pod's probes do while it starts.
@@ -64,11 +75,19 @@ pub enum Stage {
     /// An init container or sidecar of the pod's own is starting.
     Initializing { run: u32, age: Millis },
     /// The waiter is running.
-    Waiting { run: u32 },
+    Waiting { run: u32, age: Millis },
     /// The waiter has gone, and the kubelet is pulling or creating the app.
     Launching,
     /// `ready_after` is how long the app took to be Ready, by the node's clock.
     Running { run: u32, age: Millis, ready_after: Option<Millis> },
-    /// In back-off, failed, finished or being deleted.
+    /// In back-off, or being deleted.
     Stopped,
+    /// It will never run again. `age` is that of its app's start, if it had one.
+    Finished { age: Option<Millis> },
+}
+
+impl Stage {
+    pub fn is_ready(self) -> bool {
+        matches!(self, Self::Running { ready_after: Some(_), .. })
+    }
 }

@@ -38,6 +38,8 @@ pub(crate) struct Start {
     pub measurable: bool,
     /// It has had less CPU than it would have had alone.
     pub crowded: bool,
+    /// The longest backlog that the kubelet has had meanwhile. A Ready that is late by this much proves nothing.
+    pub backlog: Millis,
 }
 
 /// How long a start may take, if a probe would kill it.
@@ -49,7 +51,17 @@ impl Start {
     /// For a start that we only now learn of, `served` is 0: that overstates what is left, which is the safe side.
     pub fn new(began: Millis, served_from: Millis, patience: Patience, cost: Cost, measurable: bool) -> Self {
         let served = VecDeque::from([(served_from, 0.0)]);
-        Self { began, patience, cost, served, served_at_least: 0.0, quiet_until: 0, measurable, crowded: false }
+        Self {
+            began,
+            patience,
+            cost,
+            served,
+            served_at_least: 0.0,
+            quiet_until: 0,
+            measurable,
+            crowded: false,
+            backlog: 0,
+        }
     }
 
     /// When it stops counting, Ready or not.
@@ -86,7 +98,7 @@ impl Start {
             self.served.push_back((until, served + cores * (until - last) as f64));
             self.served_at_least += least_cores * (until - last) as f64;
         }
-        let needed = self.patience.ready_signal.map_or(0, |signal| signal.period) + LONG_STATUS_LAG + LATEST_NEWS;
+        let needed = self.patience.ready_signal.map_or(0, |signal| signal.period) + LONG_STATUS_LAG + 2 * LATEST_NEWS;
         while self.served.len() > 2 && self.served[1].0 + needed < until {
             self.served.pop_front();
         }
@@ -102,7 +114,7 @@ impl Start {
     /// What is left. A start that has outrun a figure is taken to have a good part of the way still to go, and
     /// as much again if the figure was a guess.
     pub fn left(&self, now: Millis) -> Cost {
-        let (served, proven) = (self.latest().1, self.proven_need(now, LONG_STATUS_LAG));
+        let (served, proven) = (self.latest().1, self.proven_need(now, LONG_STATUS_LAG + self.backlog));
         let left = |total: f64, served: f64, overrun| if proven > total { overrun } else { (total - served).max(0.0) };
         let expected = left(self.cost.expected, served, if self.cost.known { proven * 0.3 } else { proven });
         let cautious = left(self.cost.cautious, self.served_at_least, proven * 0.3).max(expected);
@@ -147,7 +159,8 @@ impl Start {
         let ready_at = now.min(self.began + took + SECOND);
         let unwatched = took.saturating_sub(now.saturating_sub(self.began) + SECOND);
         let most = self.served_at(ready_at) + unwatched as f64 * share.least_cores();
-        let least = self.proven_need(ready_at, 2 * STATUS_LAG).min(most);
+        // A backlog delays the stamp too, though by less than the news.
+        let least = self.proven_need(ready_at, 2 * STATUS_LAG + self.backlog * 2 / 5).min(most);
         // After a longer silence we no longer know who shared the CPU with whom.
         let timely = (now - ready_at).max(unwatched) <= LATEST_NEWS;
         (self.measurable && timely).then_some(Sample { least, most })

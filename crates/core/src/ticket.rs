@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{MINUTE, Millis, SECOND};
+use crate::{MINUTE, Millis, Reason, SECOND};
 
 const VERSION: u32 = 1;
 /// Several times what we write. Anything longer is not ours.
@@ -14,6 +14,8 @@ const LONGEST_TEXT: usize = 4096;
 pub(crate) const LONGEST_HOLD: Millis = 10 * MINUTE;
 /// Long enough for a live controller to see the pod and answer.
 pub(crate) const FIRST_HOLD: Millis = 10 * SECOND;
+/// The shortest hold under a policy. It is renewed halfway, so what is left always outlasts a change of leader.
+pub(crate) const POLICY_HOLD: Millis = 90 * SECOND;
 pub const DEFAULT_MAX_WAIT: Millis = 15 * MINUTE;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,32 +53,6 @@ pub enum Order {
         turn: u32,
     },
     Hold,
-}
-
-/// Why a ticket says what it says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Reason {
-    /// Stamped at creation; the controller has not seen the pod yet.
-    New,
-    /// The pods that are starting, or are ahead, keep the CPU fed.
-    Busy,
-    /// One more start could make a pod miss its patience.
-    Patience,
-    /// Released pods are still waiting for an image.
-    Image,
-    /// The pod has started. This hold waits for the node's next boot.
-    Started,
-    /// There is room on the node.
-    Room,
-    MaxWait,
-    /// The pod has a deadline of its own.
-    Deadline,
-    Paused,
-    /// An operator let it go.
-    Manual,
-    #[serde(other)]
-    Other,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -142,6 +118,12 @@ pub struct Report {
     /// For how long it had seen no idle CPU by then.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub saturated_ms: Millis,
+    /// The reason on the ticket that let it go. The ticket itself is replaced once the app runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub released_for: Option<Reason>,
+    /// The reason on its last hold.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_for: Option<Reason>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,6 +139,10 @@ pub enum Went {
 }
 
 impl Report {
+    pub fn new(went: Went, waited_ms: Millis) -> Self {
+        Self { went, waited_ms, busy_millicores: None, saturated_ms: 0, released_for: None, held_for: None }
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         serde_json::from_str(text).ok()
     }

@@ -28,7 +28,7 @@ const LONG_SPELL_SPEEDUP: u64 = 3;
 const FIRST_DEADLINE: Millis = 4 * MINUTE;
 /// Spreads a full node's deadlines up to 15 minutes.
 const DEADLINE_SPACING: Millis = 6 * SECOND;
-const LONGEST_MAX_WAIT: Millis = 24 * 60 * MINUTE;
+pub(crate) const LONGEST_MAX_WAIT: Millis = 24 * 60 * MINUTE;
 
 /// Most waiters are far back in the queue, where waking up is their whole cost.
 const HOLD_POLL: Millis = 600;
@@ -66,6 +66,7 @@ pub struct Waiter {
     draw: f64,
     /// The last readable ticket. An unreadable one changes nothing.
     ticket: Option<Ticket>,
+    held_for: Option<Reason>,
     hold_ends: Millis,
     last_step: Millis,
     idle_seen: Millis,
@@ -76,7 +77,16 @@ pub struct Waiter {
 impl Waiter {
     /// `draw` is uniform on `[0, 1)`.
     pub fn new(draw: f64) -> Self {
-        Self { draw, ticket: None, hold_ends: FIRST_HOLD, last_step: 0, idle_seen: 0, idle_spell: 0, saturated_for: 0 }
+        Self {
+            draw,
+            ticket: None,
+            held_for: None,
+            hold_ends: FIRST_HOLD,
+            last_step: 0,
+            idle_seen: 0,
+            idle_spell: 0,
+            saturated_for: 0,
+        }
     }
 
     pub fn step(&mut self, now: Millis, ticket: Option<&Ticket>, cpu: Cpu) -> Step {
@@ -87,6 +97,8 @@ impl Waiter {
             Some(ticket) => {
                 self.hold_ends = now + ticket.hold_ms.min(LONGEST_HOLD);
                 self.ticket = Some(ticket.clone());
+                let is_telling = ticket.order != Order::Go && ticket.reason != Some(Reason::New);
+                self.held_for = ticket.reason.filter(|_| is_telling).or(self.held_for);
                 (self.idle_seen, self.idle_spell) = (0, 0);
                 false
             }
@@ -96,10 +108,12 @@ impl Waiter {
             return self.sleep(now);
         };
         if now < SHORTEST_LIFE {
-            return Step::Sleep { duration: SHORTEST_LIFE - now, watch_cpu: false };
+            return Step::Sleep { duration: SHORTEST_LIFE - now, watch_cpu: true };
         }
         let busy_millicores = if let Cpu::Seen(load) = cpu { Some(load.busy_millicores) } else { None };
-        Step::Go(Report { went, waited_ms: now, busy_millicores, saturated_ms: self.saturated_for })
+        let released_for = self.ticket.as_ref().filter(|_| went == Went::Ticket).and_then(|ticket| ticket.reason);
+        let (saturated_ms, held_for) = (self.saturated_for, self.held_for);
+        Step::Go(Report { went, waited_ms: now, busy_millicores, saturated_ms, released_for, held_for })
     }
 
     fn order(&self) -> Order {

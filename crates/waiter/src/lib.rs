@@ -34,7 +34,7 @@ pub fn fail_open(report: PathBuf) {
         say(format_args!("letting the pod start after a fault: {panic}"));
         std::thread::sleep(Duration::from_millis(SHORTEST_LIFE));
         let waited_ms = began.elapsed().as_millis() as Millis;
-        leave(&report, Report { went: Went::Fault, waited_ms, busy_millicores: None, saturated_ms: 0 });
+        leave(&report, Report::new(Went::Fault, waited_ms));
         std::process::exit(0);
     }));
 }

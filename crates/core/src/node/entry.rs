@@ -2,14 +2,14 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use super::standing::Standing;
 use crate::cost::Cost;
 use crate::forecast::Job;
 use crate::start::{LONG_STATUS_LAG, Start, time_allowed};
-use crate::ticket::LONGEST_HOLD;
-use crate::{MINUTE, Millis, Order, Pod, Reason, SECOND, Ticket};
+use crate::ticket::{LONGEST_HOLD, POLICY_HOLD};
+use crate::waiter::LONGEST_MAX_WAIT;
+use crate::{MINUTE, Millis, Order, Pod, Reason, SECOND, Stage, Terms, Ticket};
 
-/// From deciding on a release to the app's first instruction: the kubelet refreshes the ticket, then sees the exit.
-pub(super) const RELEASE_LATENCY: Millis = 2200;
 /// An app that isn't running this long after its waiter left is waiting for its image.
 const LONGEST_LAUNCH: Millis = 4 * SECOND;
 const LONGEST_PULL: Millis = 30 * MINUTE;
@@ -32,11 +32,29 @@ pub(super) enum Phase {
     Settled,
 }
 
+impl Phase {
+    pub fn is_before_release(&self) -> bool {
+        matches!(self, Self::Arriving | Self::Held)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub pod: Pod,
+    pub terms: Terms,
+    pub standing: Standing,
+    /// The latest that its app can have begun.
+    pub app_began: Option<Millis>,
+    /// A release or idle ticket that was taken back may be obeyed until then.
+    pub claim_until: Millis,
+    /// The wait that a policy's rate may need.
+    pub rate_needs: Millis,
+    pub held_for: Reason,
     pub phase: Phase,
     pub phase_since: Millis,
+    /// When it last began to wait, and when it was last let go or went.
+    pub joined_queue: Millis,
+    pub left_queue: Millis,
     /// A release counts from when it is decided, so this runs ahead of `pod.ticket`.
     pub ticket: Option<Ticket>,
     pub ticket_since: Millis,
@@ -60,8 +78,16 @@ impl Entry {
         Self {
             ticket: pod.ticket.clone(),
             pod,
+            terms: Terms::default(),
+            standing: Standing::Waiting,
+            app_began: None,
+            claim_until: 0,
+            rate_needs: 0,
+            held_for: Reason::New,
             phase: Phase::Settled,
             phase_since: now,
+            joined_queue: now,
+            left_queue: 0,
             ticket_since: now,
             unconfirmed: false,
             retry_at: 0,
@@ -74,8 +100,20 @@ impl Entry {
     }
 
     pub fn enter(&mut self, now: Millis, phase: Phase) {
+        match (self.phase.is_before_release(), phase.is_before_release()) {
+            (false, true) => (self.joined_queue, self.rate_needs) = (now, 0),
+            (true, false) if self.is_queued() => self.left_queue = now,
+            _ => {}
+        }
         (self.phase, self.phase_since) = (phase, now);
         (self.explained, self.missed_early_release) = (false, false);
+    }
+
+    pub fn replace_ticket(&mut self, now: Millis, ticket: Option<Ticket>) {
+        if self.is_released() || self.idle_turn().is_some() {
+            self.claim_until = now + RENEWAL_MARGIN;
+        }
+        (self.ticket, self.ticket_since) = (ticket, now);
     }
 
     /// Takes the ticket that the cluster shows as the truth, unless one of ours is on its way.
@@ -85,14 +123,15 @@ impl Entry {
                 self.failed_writes = 0;
             }
         } else if !self.unconfirmed {
-            (self.ticket, self.ticket_since) = (self.pod.ticket.clone(), now);
+            self.replace_ticket(now, self.pod.ticket.clone());
         }
     }
 
     /// The ticket that we decided on did not reach the cluster. Returns whether that is the first time in a row.
     pub fn take_back(&mut self, now: Millis, pause: Millis) -> bool {
+        self.replace_ticket(now, self.pod.ticket.clone());
         // The old hold has run for a time that we no longer know, so it is due for renewal.
-        (self.ticket, self.ticket_since, self.unconfirmed) = (self.pod.ticket.clone(), 0, false);
+        (self.ticket_since, self.unconfirmed) = (0, false);
         self.retry_at = self.retry_at.max(now + (pause << self.failed_writes.min(MOST_DOUBLINGS)));
         self.failed_writes += u32::from(pause > 0);
         self.failed_writes == 1
@@ -115,11 +154,28 @@ impl Entry {
     }
 
     pub fn is_released(&self) -> bool {
-        matches!(self.phase, Phase::Held | Phase::Arriving) && self.order() == Some(Order::Go)
+        self.phase.is_before_release() && self.order() == Some(Order::Go)
     }
 
     pub fn is_queued(&self) -> bool {
-        matches!(self.phase, Phase::Held | Phase::Arriving) && !self.is_released()
+        self.phase.is_before_release() && !self.is_released()
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.is_released()
+            || matches!(self.phase, Phase::Launching)
+            || (self.start().is_some() && !self.pod.stage.is_ready())
+    }
+
+    /// Whether its waiter has run before, as it has after a reboot.
+    pub fn waits_again(&self) -> bool {
+        matches!(self.pod.stage, Stage::Waiting { run: 1.., .. })
+    }
+
+    /// A rate lengthens only the default.
+    pub fn max_wait(&self, default: Millis) -> Millis {
+        let by_rate = if self.terms.stated_max_wait().is_none() { self.rate_needs } else { 0 };
+        self.terms.max_wait(default).max(by_rate).min(LONGEST_MAX_WAIT)
     }
 
     /// Since when the waiter has had its present ticket, as far as we know.
@@ -135,7 +191,12 @@ impl Entry {
     /// Whether its waiter should run in a moment. A ticket that is there before it saves the pod two seconds.
     pub fn is_about_to_wait(&self, now: Millis) -> bool {
         let is_fresh = self.has_reason(Reason::New) && now < self.phase_since + USUAL_SETUP;
-        matches!(self.phase, Phase::Arriving) && self.pod.waiter_is_first && is_fresh
+        // A release that the kubelet keeps and obeys late would slip past a policy.
+        matches!(self.phase, Phase::Arriving) && self.pod.waiter_is_first && is_fresh && !self.terms.can_hold()
+    }
+
+    pub fn is_being_set_up(&self, now: Millis) -> bool {
+        matches!(self.phase, Phase::Arriving) && now < self.phase_since + 4 * USUAL_SETUP
     }
 
     /// An image that is on the node may be pulled all the same, but a slow kubelet is then likelier.
@@ -159,8 +220,12 @@ impl Entry {
 
     pub fn needs_renewal(&self, now: Millis) -> bool {
         let Some(ticket) = self.ticket.as_ref().filter(|ticket| ticket.hold_ms <= LONGEST_HOLD) else { return true };
-        let ends = self.ticket_since.max(self.phase_since.saturating_sub(LONG_STATUS_LAG)) + ticket.hold_ms;
-        matches!(self.phase, Phase::Held) && now + RENEWAL_MARGIN >= ends
+        // A kubelet that is setting up many pods can take ten seconds to say that a waiter runs.
+        let may_run_unseen = self.pod.waiter_is_first && self.has_reason(Reason::New);
+        let read = if may_run_unseen { 0 } else { self.phase_since.saturating_sub(LONG_STATUS_LAG) };
+        let margin = if self.terms.can_hold() { POLICY_HOLD / 2 } else { RENEWAL_MARGIN };
+        (may_run_unseen || matches!(self.phase, Phase::Held))
+            && now + margin >= self.ticket_since.max(read) + ticket.hold_ms
     }
 
     /// Its start as it would be if it began `begins` from now.
@@ -169,14 +234,14 @@ impl Entry {
     }
 
     /// Its start, if it has been let go and is not seen to run yet.
-    pub fn coming_job(&self, now: Millis, cost: Cost) -> Option<Job> {
+    pub fn coming_job(&self, now: Millis, cost: Cost, latency: Millis) -> Option<Job> {
         let begins = match self.phase {
             Phase::Launching => self.phase_since,
-            _ if self.is_released() && !self.is_unanswered(now) => self.ticket_since + RELEASE_LATENCY,
+            _ if self.is_released() && !self.is_unanswered(now) => self.ticket_since + latency,
             _ => return None,
         };
-        // If the news is late, it is probably running already. Only the feeding of the CPU may rely on that.
-        let unseen = now.saturating_sub(begins + LONG_STATUS_LAG) as f64 * self.pod.share.least_cores();
+        // It is probably running before we hear of it. Only the feeding of the CPU may rely on that.
+        let unseen = now.saturating_sub(begins) as f64 * self.pod.share.least_cores();
         let left = Cost { expected: (cost.expected - unseen).max(0.0), ..cost };
         Some(self.future_job(left, begins.saturating_sub(now).max(1)))
     }

@@ -11,6 +11,7 @@ use crate::waiter::IDLE_MILLICORES;
 use crate::{Millis, SECOND};
 
 const IDLE_TICKETS: usize = 2;
+const MOST_IN_A_TURN: usize = 3;
 /// A later turn would be overtaken by events, and a ticket that is replaced delays the one that replaces it.
 const LAST_TURN: u32 = 2;
 /// A forecast is backed by an idle ticket if it looks further ahead than this, or a cost may be out by this much.
@@ -18,12 +19,14 @@ const LONG_FORECAST: Millis = 10 * SECOND;
 const LOOSE_COST: f64 = 2000.0;
 
 /// The turn of each pod that may go on idle CPU, by its index in the queue.
-pub(super) fn turns(node: &Node, traffic: &Traffic, queue: &[Queued]) -> BTreeMap<usize, u32> {
+pub(super) fn turns(node: &Node, now: Millis, traffic: &Traffic, queue: &[Queued]) -> BTreeMap<usize, u32> {
     let is_sure = |job: &Job| job.left.known && job.left.cautious - job.left.expected < LOOSE_COST;
     // An idle ticket is a wasted write where the forecast can be trusted.
-    let wanted = match traffic.fed_for() {
+    let wanted = match traffic.fed_for {
         _ if node.other_work.fills_cpu() => IDLE_TICKETS,
         0 => IDLE_TICKETS,
+        // Only a waiter with an idle ticket watches the CPU.
+        _ if node.other_work.needs_reading(now) => 1,
         ..LONG_FORECAST if traffic.running.iter().chain(&traffic.coming).all(is_sure) => 0,
         _ => 1,
     };
@@ -53,8 +56,13 @@ pub(super) fn turns(node: &Node, traffic: &Traffic, queue: &[Queued]) -> BTreeMa
             }
             untimed.push(job);
         }
-        // A launch can outlast one turn, so pods that would kill each other are kept two apart.
-        if ahead.last().is_some_and(|&last| !is_safe(budget, &[last], job)) {
+        // Late news hides that the pods ahead are done, and a short start is done before news of it comes. Otherwise
+        // pods that share a turn would fall into step, and leave a gap after every pair.
+        let is_blind_to_ahead = traffic.backlog > 0 || job.left.expected < node.latency.lead() as f64;
+        if is_blind_to_ahead && next_turn == 1 && ahead.len() < MOST_IN_A_TURN && is_safe(budget, &ahead, job) {
+            next_turn = 0;
+        } else if ahead.last().is_some_and(|&last| !is_safe(budget, &[last], job)) {
+            // A launch can outlast one turn, so pods that would kill each other are kept two apart.
             next_turn += 1;
         }
         ahead.push(job);

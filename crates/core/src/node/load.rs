@@ -17,6 +17,7 @@ pub(super) struct OtherWork {
     /// Since it has filled the CPU, no start has ended, or the last one took over half of its patience.
     slows_starts: bool,
     last_start_ended: Millis,
+    last_report: Option<Millis>,
 }
 
 impl OtherWork {
@@ -26,6 +27,19 @@ impl OtherWork {
 
     pub fn fills_cpu(&self) -> bool {
         self.fills_cpu
+    }
+
+    pub fn is_unseen(&self, now: Millis) -> bool {
+        self.last_report.is_none_or(|time| now >= time + LOAD_MEMORY)
+    }
+
+    /// Whether a part of the budget would soon be handed back for want of a reading.
+    pub fn needs_reading(&self, now: Millis) -> bool {
+        self.cores(now) >= 1.0 && now >= self.cores_seen + LOAD_MEMORY / 3
+    }
+
+    pub fn last_start_ended(&self) -> Millis {
+        self.last_start_ended
     }
 
     /// On a full CPU starts go one at a time, and slow ones wait for it to be idle.
@@ -41,6 +55,7 @@ impl OtherWork {
 
 impl Node {
     pub(super) fn seen_load(&mut self, time: Millis, report: Report) {
+        self.other_work.last_report = Some(time);
         let Some(busy_millicores) = report.busy_millicores else { return };
         let (busy, all) = (busy_millicores as f64 / 1000.0, self.allocatable_cores());
         let other = &mut self.other_work;
@@ -59,6 +74,9 @@ impl Node {
         // Beside starts it is only a lower bound, which may not undo a fresh reading.
         if starts_cores == 0.0 || busy - starts_cores > other.cores(time) {
             (other.cores, other.cores_seen) = (busy - starts_cores, time);
+        } else if report.saturated_ms > 0 && other.cores(time) >= 1.0 {
+            // With less other work, the starts that the budget allows would not fill the CPU.
+            other.cores_seen = time;
         }
 
         // A start that would have shown as more load than this was not computing.

@@ -5,14 +5,15 @@
 
 use std::collections::BTreeSet;
 
-use super::entry::{Entry, Phase, RELEASE_LATENCY};
-use super::queue::{self, LOOK_AHEAD, Queued, candidates};
-use super::tickets::{Office, Wait};
-use super::traffic::Traffic;
-use super::{Node, TICK, idle};
+use super::entry::{Entry, Phase};
+use super::line::Line;
+use super::queue::{LOOK_AHEAD, candidates};
+use super::tickets::Office;
+use super::{Node, TICK, idle, rest};
 use crate::cost::Pricer;
 use crate::forecast::{Job, is_safe};
-use crate::{Action, MINUTE, Millis, Order, Reason, SECOND, jitter};
+use crate::rules::Rules;
+use crate::{Action, Hold, MINUTE, Millis, Order, Reason, SECOND, jitter};
 
 /// How long a pod that doesn't fit may be overtaken.
 const OVERTAKING_TIME: Millis = 30 * SECOND;
@@ -32,40 +33,53 @@ pub(super) fn run(
     now: Millis,
     settings: Settings,
     pricer: &Pricer,
+    rules: &mut Rules,
     actions: &mut Vec<Action>,
 ) -> Option<Millis> {
     let places = node.entries.values().filter(|entry| entry.is_queued()).filter_map(Entry::place).collect();
-    let mut office = Office { now, max_wait: settings.max_wait, actions, places };
-    let next_rest = office.rest(node);
+    let mut office = Office { now, default_max_wait: settings.max_wait, actions, places };
+    let next_rest = rest::run(node, &rules.dependencies, &mut office);
     release_regardless(node, settings, &mut office);
 
-    let mut queue = queue::order(node, now, pricer);
-    if !queue.is_empty() {
-        let mut traffic = Traffic::of(node, now, pricer);
-        while let Some(index) = next_to_go(node, now, &traffic, &queue) {
-            let Queued { id, cost, .. } = queue.remove(index);
-            let entry = node.entries.get_mut(&id)?;
-            office.release(entry, Reason::Room);
-            traffic.add(entry, entry.future_job(cost, RELEASE_LATENCY));
-            node.last_release = now;
-            queue = queue::order(node, now, pricer);
+    let mut is_lively = false;
+    loop {
+        node.report_usage(now, rules);
+        if !node.entries.values().any(Entry::is_queued) {
+            rules.set_bids(&node.name, Default::default());
+            break;
         }
-        keep_waiting(node, &traffic, &queue, &mut office);
+        // Each release changes the order, the limits and the forecast.
+        let line = Line::of(node, now, pricer, rules);
+        if let Some(index) = next_to_go(node, now, &line) {
+            office.release(node.entries.get_mut(&line.queue[index].id)?, Reason::Room);
+            node.last_release = now;
+            continue;
+        }
+        keep_waiting(node, &line, &mut office);
+        node.report_usage(now, rules);
+        is_lively = line.queue.iter().any(|queued| queued.can_go);
+        rules.set_bids(&node.name, line.bids);
+        break;
     }
-    if queue.iter().any(|queued| queued.can_go) {
+    if is_lively {
         return Some(now + TICK);
     }
-    let watching = node.entries.values().any(|entry| matches!(entry.phase, Phase::Held) || entry.is_released());
-    watching.then_some(now + SECOND).or(next_rest)
+    let needs_watching = |entry: &Entry| {
+        matches!(entry.phase, Phase::Held)
+            || entry.is_starting()
+            || (entry.is_queued() && entry.has_reason(Reason::New))
+            || (entry.terms.can_hold() && entry.is_starting_under_policy(now))
+    };
+    node.entries.values().any(needs_watching).then_some(now + SECOND).or(next_rest)
 }
 
 /// The releases that don't depend on the node's load, and the taking back of those that nobody answered.
 fn release_regardless(node: &mut Node, settings: Settings, office: &mut Office) {
     let now = office.now;
-    for entry in node.entries.values_mut().filter(|entry| matches!(entry.phase, Phase::Held | Phase::Arriving)) {
+    for entry in node.entries.values_mut().filter(|entry| entry.phase.is_before_release()) {
         let is_manual = entry.pod.ticket.as_ref().is_some_and(|ticket| ticket.reason == Some(Reason::Manual));
         let overdue = matches!(entry.phase, Phase::Held)
-            && now >= entry.phase_since.saturating_add(jitter::wide(settings.max_wait, entry.draw()));
+            && now >= entry.phase_since.saturating_add(jitter::wide(entry.max_wait(settings.max_wait), entry.draw()));
         let reason = [
             (is_manual, Reason::Manual),
             (settings.paused, Reason::Paused),
@@ -77,8 +91,9 @@ fn release_regardless(node: &mut Node, settings: Settings, office: &mut Office) 
         match reason {
             Some(reason) if entry.is_queued() => office.release(entry, reason),
             None if entry.is_unanswered(now) => {
-                let wait = Wait { order: Order::Hold, reason: Reason::Busy, place: 0, expected: 0, starting: 0 };
-                office.keep_waiting(entry, wait);
+                let hold =
+                    Hold { reason: Reason::Busy, policy: None, awaited: None, ahead: 0, starting: 0, expected: 0 };
+                office.keep_waiting(entry, Order::Hold, hold);
                 match entry.phase {
                     Phase::Held => entry.retry_at = now + UNANSWERED_PAUSE,
                     _ => entry.missed_early_release = true,
@@ -89,7 +104,7 @@ fn release_regardless(node: &mut Node, settings: Settings, office: &mut Office) 
     }
 }
 
-fn next_to_go(node: &mut Node, now: Millis, traffic: &Traffic, queue: &[Queued]) -> Option<usize> {
+fn next_to_go(node: &mut Node, now: Millis, Line { traffic, queue, .. }: &Line) -> Option<usize> {
     let (head, head_entry, head_job) = candidates(node, traffic, queue).next()?;
     if !traffic.any_paced && now >= node.last_release.max(head_entry.phase_since) + STALL {
         // Its own risk is now worth taking, but not that of a start whose cost we know.
@@ -101,7 +116,11 @@ fn next_to_go(node: &mut Node, now: Millis, traffic: &Traffic, queue: &[Queued])
         }
     }
     // A full CPU loses nothing by waiting, and the forecast doesn't know what a start would be up against.
-    if traffic.fed_for() > 0 || node.other_work.forbids_release(traffic.any_paced) {
+    if traffic.fed_for > 0 || node.other_work.forbids_release(traffic.any_paced) {
+        return None;
+    }
+    // Until a waiter has told of the node's load, half of it may be taken.
+    if node.other_work.is_unseen(now) && traffic.coming.len() as f64 >= (traffic.budget.cores / 2.0).max(2.0) {
         return None;
     }
     if traffic.has_room_for(head_job) {
@@ -127,25 +146,15 @@ fn next_to_go(node: &mut Node, now: Millis, traffic: &Traffic, queue: &[Queued])
         .map(|(index, _, _)| index)
 }
 
-fn keep_waiting(node: &mut Node, traffic: &Traffic, queue: &[Queued], office: &mut Office) {
-    let turns = idle::turns(node, traffic, queue);
-    let fed_for = traffic.fed_for();
-    let mut work_ahead = 0.0;
-    for (place, queued) in queue.iter().enumerate() {
+fn keep_waiting(node: &mut Node, line: &Line, office: &mut Office) {
+    let turns = idle::turns(node, office.now, &line.traffic, &line.queue);
+    for (place, (queued, hold)) in line.queue.iter().zip(line.holds(node)).enumerate() {
         let Some(entry) = node.entries.get_mut(&queued.id) else { continue };
-        let reason = match fed_for {
-            _ if traffic.waits_for_image(entry) => Reason::Image,
-            0 if place == 0 && queued.can_go => Reason::Patience,
-            _ => Reason::Busy,
-        };
-        let wait = Wait {
-            order: turns.get(&place).map_or(Order::Hold, |&turn| Order::Idle { turn }),
-            reason,
-            place: place as u32,
-            expected: fed_for.saturating_add((work_ahead / traffic.budget.cores) as Millis),
-            starting: traffic.count(),
-        };
-        office.keep_waiting(entry, wait);
-        work_ahead += queued.cost.expected;
+        if let Some(barrier) = queued.barrier.as_ref().filter(|barrier| barrier.rate_needs > 0) {
+            // In whole minutes, so that it seldom changes.
+            let needs = office.now.saturating_sub(entry.joined_queue) + barrier.rate_needs;
+            entry.rate_needs = entry.rate_needs.max(needs.next_multiple_of(MINUTE) + MINUTE);
+        }
+        office.keep_waiting(entry, turns.get(&place).map_or(Order::Hold, |&turn| Order::Idle { turn }), hold);
     }
 }

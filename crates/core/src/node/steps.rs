@@ -18,7 +18,9 @@ impl Node {
         profiles: &mut Profiles,
     ) -> Option<Notice> {
         let entry = self.entries.get_mut(id)?;
-        end_start(entry, now, profiles);
+        if !entry.phase.is_before_release() {
+            end_start(entry, now, profiles);
+        }
         let pod = entry.pod.clone();
         let (hopeless, was_crowded) = (entry.failed_starts >= HOPELESS_AFTER, entry.was_crowded);
         if let (Stage::Running { age, .. } | Stage::Initializing { age, .. }, true) = (pod.stage, live) {
@@ -52,6 +54,9 @@ impl Node {
         let entry = self.entries.get_mut(id)?;
         entry.was_crowded &= notice.is_none();
         entry.enter(now, phase);
+        if let (Stage::Waiting { age, .. }, false) = (pod.stage, live) {
+            entry.joined_queue = now.saturating_sub(age);
+        }
         if live && entry.start().is_some() {
             self.serve(now);
         }
@@ -90,6 +95,7 @@ pub(super) fn end_start(entry: &mut Entry, now: Millis, profiles: &mut Profiles)
 pub(super) fn is_same_step(before: Stage, after: Stage) -> bool {
     match (before, after) {
         (Stage::Initializing { run: a, .. }, Stage::Initializing { run: b, .. })
+        | (Stage::Waiting { run: a, .. }, Stage::Waiting { run: b, .. })
         | (Stage::Running { run: a, .. }, Stage::Running { run: b, .. }) => a == b,
         _ => before == after,
     }

@@ -3,19 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::Node;
-use super::entry::{Entry, RELEASE_LATENCY};
+use super::entry::Entry;
 use crate::cost::Pricer;
-use crate::forecast::{Job, fed_until, is_safe};
+use crate::forecast::{Job, fed_until, is_safe, last_end};
 use crate::share::Budget;
 use crate::{MINUTE, Millis, Notice, PodId, Reason, Stage};
 
 /// Work kept in hand beyond a release's latency, since that varies by about this much.
-const RESERVE: Millis = 1000;
-/// A busy kubelet is slow to probe and to tell, which looks like cost. Feeding the CPU by a learned cost in full would
-/// leave it idle, and later starts, running alone, would never show the error.
-const EAGER_PART_OF_COST: f64 = 0.65;
-const EAGER_RESERVE: Millis = 1500;
-const SMALL_NODE_CORES: f64 = 2.0;
+const RESERVE: Millis = 800;
 /// The kubelet pulls one image at a time, so more released pods would only queue there and lose their order.
 const MOST_PULLING: usize = 4;
 /// A pull that has taken this long no longer keeps an otherwise idle node from starting something else.
@@ -36,9 +31,9 @@ pub(super) struct Traffic {
     /// Starts on their way whose image may have to be pulled: they could begin at any time.
     pub untimed: Vec<Job>,
     pub any_paced: bool,
-    /// On a small node one late release idles most of the CPU. On a large one it idles a core, and haste is repeated
-    /// for every core.
-    is_eager: bool,
+    /// How long until the next release is needed.
+    pub fed_for: Millis,
+    pub backlog: Millis,
 }
 
 impl Traffic {
@@ -59,38 +54,39 @@ impl Traffic {
             images_awaited,
             untimed: Vec::new(),
             any_paced: false,
-            is_eager: node.allocatable_cores() <= SMALL_NODE_CORES,
+            fed_for: 0,
+            backlog: node.backlog(now),
         };
         for entry in node.entries.values() {
             if let Some(job) = entry.start().and_then(|start| start.job(now, entry.pod.share)) {
                 traffic.running.push(job);
                 traffic.any_paced |= entry.pod.has_waiter && entry.failed_starts == 0;
             } else if is_pulling(entry) {
-                let job = entry.future_job(pricer.cost(&entry.pod), RELEASE_LATENCY);
+                let job = entry.future_job(pricer.cost(&entry.pod), node.latency.begins());
                 traffic.pulling.push(job);
                 traffic.newly_pulling.extend((now < entry.phase_since + LONG_PULL).then_some(job));
                 traffic.untimed.push(job);
-            } else if let Some(job) = entry.coming_job(now, pricer.cost(&entry.pod)) {
-                traffic.add(entry, job);
+            } else if let Some(job) = entry.coming_job(now, pricer.cost(&entry.pod), node.latency.begins()) {
+                traffic.coming.push(job);
+                traffic.any_paced = true;
+                traffic.untimed.extend((!traffic.images_present.contains(&entry.pod.images)).then_some(job));
             }
         }
+        let lead = node.latency.lead() + RESERVE + traffic.backlog / 2;
+        traffic.fed_for = (fed_until(traffic.budget, &traffic.timed()) as Millis).saturating_sub(lead);
         traffic
     }
 
-    pub fn add(&mut self, entry: &Entry, job: Job) {
-        self.coming.push(job);
-        self.any_paced = true;
-        if !self.images_present.contains(&entry.pod.images) {
-            self.untimed.push(job);
-        }
+    fn timed(&self) -> Vec<Job> {
+        [&self.running[..], &self.coming].concat()
     }
 
-    /// How long until the next release is needed.
-    pub fn fed_for(&self) -> Millis {
-        let (part, reserve) = if self.is_eager { (EAGER_PART_OF_COST, EAGER_RESERVE) } else { (1.0, RESERVE) };
-        let mut jobs = [&self.running[..], &self.coming].concat();
-        jobs.iter_mut().filter(|job| job.left.known).for_each(|job| job.left.expected *= part);
-        (fed_until(self.budget, &jobs) as Millis).saturating_sub(RELEASE_LATENCY + reserve)
+    pub fn clears_in(&self) -> Millis {
+        last_end(self.budget, &self.timed()) as Millis
+    }
+
+    pub fn cores_wanted(&self) -> f64 {
+        self.timed().iter().chain(&self.pulling).map(|job| self.budget.alone(&job.share)).sum()
     }
 
     pub fn has_room_for(&self, job: Job) -> bool {
@@ -113,7 +109,7 @@ pub(super) fn would_hold(node: &Node, now: Millis, id: &PodId, pricer: &Pricer) 
     let (entry, traffic) = (node.entries.get(id)?, Traffic::of(node, now, pricer));
     let reason = if !traffic.has_room_for(entry.future_job(pricer.cost(&entry.pod), 0)) {
         Reason::Patience
-    } else if traffic.fed_for() > 0 {
+    } else if traffic.fed_for > 0 {
         Reason::Busy
     } else {
         return None;

@@ -30,6 +30,16 @@ fn a_wake_keeps_the_cpu_fed() {
 }
 
 #[test]
+fn a_kubelet_that_is_late_with_everything_causes_no_restart_and_no_self_pacing() {
+    for seed in SEEDS {
+        let mut model = Model::congested(1, &slow_starters(10), seed);
+        let limit = model.floor() * 1.4;
+        assert_settles(&mut model, limit as Millis);
+        assert!(model.reports.iter().all(|report| report.went != Went::SelfPaced));
+    }
+}
+
+#[test]
 fn clocks_an_hour_apart_change_nothing_that_matters() {
     for skew in [-3_600_000, 3_600_000] {
         let mut model = Model::new(1, &slow_starters(10), 0);

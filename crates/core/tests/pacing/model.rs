@@ -3,6 +3,7 @@
 //! It shares no arithmetic with the core's forecast, so that it can catch the forecast out.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use rampmeter_core::waiter::{Cpu, Load, Step, Waiter};
 use rampmeter_core::*;
@@ -25,12 +26,26 @@ pub struct Service {
     pub declared: bool,
     /// How long its own image takes to arrive. With `None` it shares one that is on the node.
     pub pull: Option<Millis>,
+    pub priority: i32,
+    pub namespace: &'static str,
 }
 
 impl Service {
     pub fn new(replicas: u32, cost: Millis, patience: Millis) -> Self {
         let (failures, period) = (patience / SECOND, SECOND);
-        Self { replicas, cost, tail: 0, failures, period, request: 10, limit: None, declared: false, pull: None }
+        Self {
+            replicas,
+            cost,
+            tail: 0,
+            failures,
+            period,
+            request: 10,
+            limit: None,
+            declared: false,
+            pull: None,
+            priority: 0,
+            namespace: "test",
+        }
     }
 
     fn cores(&self) -> f64 {
@@ -39,6 +54,7 @@ impl Service {
 }
 
 enum State {
+    Uncreated { until: Millis },
     Sandbox { until: Millis },
     Waiting { waiter: Waiter, began: Millis, wakes: Millis, idle_then: Option<(Millis, f64)> },
     Launching { since: Millis },
@@ -55,6 +71,8 @@ struct Replica {
     phase: Millis,
     runs: u32,
     boots: u32,
+    /// When the kubelet gets round to telling of its last change.
+    news_due: Option<Millis>,
 }
 
 pub struct Model {
@@ -63,12 +81,17 @@ pub struct Model {
     pub restarts: u32,
     pub actions: Vec<(Millis, Action)>,
     pub reports: Vec<Report>,
+    /// When each app began, and its service.
+    pub starts: Vec<(Millis, usize)>,
+    policies: Vec<Arc<Policy>>,
     /// CPU that other work takes before any pod gets some.
     pub other_cores: f64,
     /// Show the pacer each event twice, with an old one in between.
     pub echo: bool,
     /// How far the controller's wall clock is ahead of the node's.
     pub clock_skew: i64,
+    /// Until then the kubelet is short of CPU, and late with everything.
+    congested_until: Millis,
     cores: f64,
     services: Vec<Service>,
     replicas: Vec<Replica>,
@@ -80,19 +103,32 @@ pub struct Model {
 
 impl Model {
     pub fn new(cores: u64, services: &[Service], seed: u64) -> Self {
+        Self::with_setup_time(cores, services, seed, None)
+    }
+
+    /// As measured where the kubelet and the control plane share one core.
+    pub fn congested(cores: u64, services: &[Service], seed: u64) -> Self {
+        Self::with_setup_time(cores, services, seed, Some(600))
+    }
+
+    fn with_setup_time(cores: u64, services: &[Service], seed: u64, setup_time: Option<Millis>) -> Self {
         let mut random = StdRng::seed_from_u64(seed);
         let mut replicas = Vec::new();
         for (index, service) in services.iter().enumerate() {
+            let created = setup_time.map(|time| time * replicas.len() as Millis);
             for replica in 0..service.replicas {
                 let name = format!("{index}-{replica}");
                 let ticket = Some(Ticket::first(replicas.len(), DEFAULT_MAX_WAIT));
                 let pod = Pod {
-                    id: PodId { namespace: "test".into(), name: name.as_str().into(), uid: name.into() },
-                    node: NODE.into(),
+                    id: PodId { namespace: service.namespace.into(), name: name.as_str().into(), uid: name.into() },
+                    node: Some(NODE.into()),
+                    labels: Labels::from([("service".into(), index.to_string())]).into(),
+                    requests: Requests { millicores: service.request, bytes: 0 },
+                    is_deleted: false,
                     workload: index as u64,
                     images: service.pull.map_or(u64::MAX, |_| index as u64),
-                    priority: 0,
-                    created: index as i64 / 5,
+                    priority: service.priority,
+                    created: created.map_or(index as i64 / 5, |time| (time / SECOND) as i64),
                     share: Share {
                         tier: Tier::Burstable,
                         request_millicores: service.request,
@@ -111,10 +147,14 @@ impl Model {
                     stage: Stage::Preparing,
                     began_apart: false,
                 };
-                let state =
-                    State::Sandbox { until: 1500 + 120 * replicas.len() as Millis + random.random_range(0..800) };
+                let state = match created {
+                    Some(until) => State::Uncreated { until },
+                    None => {
+                        State::Sandbox { until: 1500 + 120 * replicas.len() as Millis + random.random_range(0..800) }
+                    }
+                };
                 let (volume, phase) = (VecDeque::from([(0, ticket)]), random.random_range(0..200) * STEP);
-                replicas.push(Replica { service: index, pod, state, volume, phase, runs: 0, boots: 0 });
+                replicas.push(Replica { service: index, pod, state, volume, phase, runs: 0, boots: 0, news_due: None });
             }
         }
         let mut model = Self {
@@ -123,9 +163,12 @@ impl Model {
             restarts: 0,
             actions: Vec::new(),
             reports: Vec::new(),
+            starts: Vec::new(),
+            policies: Vec::new(),
             other_cores: 0.0,
             echo: false,
             clock_skew: 0,
+            congested_until: setup_time.map_or(0, |time| time * replicas.len() as Millis + 3 * SECOND),
             cores: cores as f64,
             services: services.to_vec(),
             replicas: Vec::new(),
@@ -136,18 +179,36 @@ impl Model {
         };
         model.start_controller();
         model.replicas = replicas;
-        (0..model.replicas.len()).for_each(|index| model.publish(index));
+        if setup_time.is_none() {
+            (0..model.replicas.len()).for_each(|index| model.publish(index));
+        }
         model
+    }
+
+    /// As if the policies had been there when the pods were created.
+    pub fn under(mut self, policies: impl IntoIterator<Item = Policy>) -> Self {
+        self.policies = policies.into_iter().map(Arc::new).collect();
+        for (index, replica) in self.replicas.iter_mut().enumerate() {
+            let terms = Terms::of(&self.policies, &Labels::new(), &replica.pod.labels);
+            replica.pod.ticket = Some(terms.first_ticket(index, DEFAULT_MAX_WAIT));
+            replica.volume = VecDeque::from([(0, replica.pod.ticket.clone())]);
+        }
+        self.start_controller();
+        self
     }
 
     /// A controller that knows only what the cluster shows.
     pub fn start_controller(&mut self) {
         let mut pacer = Pacer::new(DEFAULT_MAX_WAIT);
         pacer.node_changed(self.now, NODE, self.cores as u64 * 1000, true);
-        for replica in &self.replicas {
+        self.policies.iter().for_each(|policy| pacer.policy_changed(self.now, policy.clone()));
+        for replica in self.replicas.iter().filter(|replica| !matches!(replica.state, State::Uncreated { .. })) {
             let mut pod = replica.pod.clone();
             if let (Stage::Running { age, .. }, State::Running { began, .. }) = (&mut pod.stage, &replica.state) {
                 *age = self.now - began / SECOND * SECOND;
+            }
+            if let (Stage::Waiting { age, .. }, State::Waiting { began, .. }) = (&mut pod.stage, &replica.state) {
+                *age = self.now - began;
             }
             pacer.pod_changed(self.now, Some(self.history.len() as u64), pod);
         }
@@ -185,6 +246,15 @@ impl Model {
     pub fn ready_times(&self) -> Vec<Millis> {
         let ready = |replica: &Replica| if let State::Running { ready, .. } = replica.state { ready } else { None };
         self.replicas.iter().filter_map(ready).collect()
+    }
+
+    pub fn is_ready(&self, service: usize) -> bool {
+        let mut own = self.replicas.iter().filter(|replica| replica.service == service);
+        own.all(|replica| matches!(replica.state, State::Running { ready: Some(_), .. }))
+    }
+
+    pub fn pod(&self, index: usize) -> Pod {
+        self.replicas[index].pod.clone()
     }
 
     pub fn all_ready(&self) -> bool {
@@ -246,7 +316,13 @@ impl Model {
         }
     }
 
+    /// The extra time that the kubelet takes over something, at most `longest`.
+    fn delay(&mut self, longest: Millis) -> Millis {
+        if self.now < self.congested_until { self.random.random_range(0..=longest) } else { 0 }
+    }
+
     fn step_replica(&mut self, index: usize) {
+        let (sync_delay, news_delay) = (self.delay(1200), self.delay(self.now / 2).min(self.delay(self.now)));
         let (now, replica) = (self.now, &mut self.replicas[index]);
         let service = &self.services[replica.service];
         while replica.volume.get(1).is_some_and(|&(at, _)| at <= now) {
@@ -256,6 +332,10 @@ impl Model {
         let relists = now.is_multiple_of(SECOND);
         let started = State::Running { began: now, done: 0.0, failures: 0, ready: None };
         match &mut replica.state {
+            State::Uncreated { until } if now >= *until => {
+                replica.state = State::Sandbox { until: now + 1200 + sync_delay };
+                return self.publish(index);
+            }
             State::Sandbox { until } if now >= *until => {
                 let waiter = Waiter::new(self.random.random());
                 replica.state = State::Waiting { waiter, began: now, wakes: now, idle_then: None };
@@ -273,13 +353,14 @@ impl Model {
                     Step::Go(report) => {
                         replica.pod.report = Some(report);
                         self.reports.push(report);
-                        replica.state = State::Launching { since: (now + 100).next_multiple_of(SECOND) };
+                        replica.state = State::Launching { since: (now + 100).next_multiple_of(SECOND) + sync_delay };
                     }
                 }
             }
             State::Launching { since } if now >= *since + 200 => {
                 let arrives = *self.images_arrive[replica.service].get_or_insert(now + service.pull.unwrap_or(0));
                 if now >= arrives {
+                    self.starts.push((now, replica.service));
                     replica.state = started;
                 }
             }
@@ -289,7 +370,7 @@ impl Model {
             {
                 *failures += 1;
                 if *done >= service.cost as f64 {
-                    *ready = Some(now);
+                    *ready = Some(now + sync_delay);
                 } else if *failures >= service.failures {
                     replica.state = State::BackOff { until: now + (SECOND << (3 * replica.runs).min(8)) };
                     replica.runs += 1;
@@ -299,12 +380,12 @@ impl Model {
             _ => {}
         }
         let stage = match replica.state {
-            State::Sandbox { .. } => replica.pod.stage,
-            State::Waiting { .. } => Stage::Waiting { run: replica.boots },
+            State::Uncreated { .. } | State::Sandbox { .. } => replica.pod.stage,
+            State::Waiting { .. } => Stage::Waiting { run: replica.boots, age: 0 },
             State::Launching { .. } => Stage::Launching,
             State::BackOff { .. } => Stage::Stopped,
             State::Running { began, ready, .. } => {
-                let ready_after = ready.map(|at| (at / SECOND - began / SECOND) * SECOND);
+                let ready_after = ready.filter(|&at| at <= now).map(|at| (at / SECOND - began / SECOND) * SECOND);
                 let age = (now - began / SECOND * SECOND).saturating_add_signed(self.clock_skew);
                 Stage::Running { run: replica.runs, age, ready_after }
             }
@@ -314,6 +395,9 @@ impl Model {
             other => other,
         };
         if relists && ageless(stage) != ageless(replica.pod.stage) {
+            replica.news_due.get_or_insert((now + news_delay).min(self.congested_until + 2 * SECOND));
+        }
+        if replica.news_due.take_if(|due| *due <= now).is_some() {
             replica.pod.stage = stage;
             self.publish(index);
         }
@@ -334,7 +418,7 @@ impl Model {
         for action in pacer.decide(self.now) {
             if let Action::Write { pod, ticket } = &action {
                 let index = self.replicas.iter().position(|replica| replica.pod.id == *pod).unwrap();
-                let arrives = self.now + self.random.random_range(1000..1500);
+                let arrives = self.now + self.random.random_range(100..600) + self.delay(1200);
                 self.replicas[index].pod.ticket = Some(ticket.clone());
                 self.replicas[index].volume.push_back((arrives, Some(ticket.clone())));
                 self.publish(index);

@@ -19,7 +19,7 @@ fn service(strain: std::ops::Range<u64>, declared: impl Strategy<Value = bool>) 
             let tries = patience.div_ceil(period);
             let cost = tries * period * limit.unwrap_or(1000) * strain / 100;
             let (failures, period) = (tries + 1, period * SECOND);
-            Service { replicas, cost, tail: 0, failures, period, request, limit, declared, pull: None }
+            Service { failures, period, request, limit, declared, ..Service::new(replicas, cost, 0) }
         },
     )
 }

@@ -1,0 +1,2 @@
+# A template, since Helm never upgrades what is in crds/.
+{{ .Files.Get "files/startpolicies.yaml" }}

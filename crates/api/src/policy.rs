@@ -1,0 +1,181 @@
+//! `StartPolicy` as users write it. The CRD is generated from these types, and their comments are its descriptions.
+
+mod compile;
+mod schema;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kube::{CustomResource, KubeSchema};
+use rampmeter_core::Millis;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::stage::between;
+pub use compile::{Unusable, compile};
+pub use schema::{Duration, Quantity};
+
+/// The one condition: whether the policy is in force.
+pub const READY: &str = "Ready";
+
+/// Rules for starting pods. Every policy that selects a paced pod applies to it, on top of the automatic budget.
+#[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "rampmeter.dev",
+    version = "v1alpha1",
+    kind = "StartPolicy",
+    plural = "startpolicies",
+    category = "rampmeter",
+    doc = "Rules for starting pods, on top of rampmeter's automatic budget.",
+    status = "StartPolicyStatus",
+    printcolumn = r#"{"name":"Held","type":"integer","jsonPath":".status.held"}"#,
+    printcolumn = r#"{"name":"Starting","type":"integer","jsonPath":".status.starting"}"#,
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct StartPolicySpec {
+    /// The namespaces whose pods it applies to. Without it, every paced namespace.
+    pub namespace_selector: Option<LabelSelector>,
+    /// The pods that it applies to. Without it, every paced pod in those namespaces.
+    pub pod_selector: Option<LabelSelector>,
+    /// Limits on the selected pods of each node.
+    pub per_node: Option<NodeLimits>,
+    /// Limits on all the selected pods together.
+    pub cluster: Option<Limits>,
+    /// Hold the selected pods while a pod that matches one of these exists and is not Ready.
+    #[schemars(length(max = 32))]
+    pub after: Option<Vec<Dependency>>,
+    /// Hold each pod for a random time up to this, such as 30s. At most 24h.
+    #[x_kube(validation = Rule::new("duration(self) <= duration('24h')").message("must be at most 24h"))]
+    pub spread: Option<Duration>,
+    /// The longest that a pod is held, before a random 0 to 50% is added: 1s to 24h. Without it, the installation's
+    /// maxWait, lengthened as far as a rate or spread needs.
+    #[x_kube(validation = schema::second_to_day())]
+    pub max_wait: Option<Duration>,
+    /// Give each app container of new pods at least this long before a probe kills its start: 1s to 24h. It lengthens
+    /// the startup probe, or derives one from the liveness probe.
+    #[x_kube(validation = schema::second_to_day())]
+    pub min_patience: Option<Duration>,
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Limits {
+    /// A sliding window: no span of `per` holds more than `pods` starts.
+    pub rate: Option<Rate>,
+    /// The most pods between their release and Ready.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub max_starting: Option<i32>,
+    /// The most that starting pods request together, overhead included. A larger pod goes alone.
+    pub max_starting_requests: Option<Requests>,
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeLimits {
+    #[serde(flatten)]
+    pub limits: Limits,
+    /// The part of the node's CPU that starts leave free for serving pods: 0% to 99%.
+    #[schemars(regex(pattern = r"^[0-9]{1,2}%$"))]
+    pub headroom: Option<String>,
+}
+
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rate {
+    /// How many pods may start.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub pods: i32,
+    /// The window, such as 1m: 1s to 24h.
+    #[x_kube(validation = schema::second_to_day())]
+    pub per: Duration,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Requests {
+    /// Such as 8 or 500m.
+    pub cpu: Option<Quantity>,
+    /// Such as 16Gi.
+    pub memory: Option<Quantity>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Dependency {
+    /// The pods that must be Ready first. They need not be paced.
+    pub pod_selector: LabelSelector,
+    /// Where to look for them. Without it, the policy's namespaceSelector; without that, the held pod's namespace.
+    pub namespace_selector: Option<LabelSelector>,
+}
+
+// Kubernetes' own type has no bounds, and without them the API server won't afford a rule on it.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LabelSelector {
+    /// Labels that must all be present.
+    pub match_labels: Option<BTreeMap<String, String>>,
+    /// Requirements that must all be met.
+    #[schemars(length(max = 64))]
+    pub match_expressions: Option<Vec<Requirement>>,
+}
+
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)")
+    .message("must be given for In and NotIn, and only for those")
+    .field_path(".values"))]
+pub struct Requirement {
+    /// The label's name.
+    #[schemars(length(min = 1, max = 317))]
+    pub key: String,
+    /// In, NotIn, Exists or DoesNotExist.
+    #[schemars(extend("enum" = ["In", "NotIn", "Exists", "DoesNotExist"]))]
+    pub operator: String,
+    /// For In and NotIn.
+    pub values: Option<Vec<String>>,
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StartPolicyStatus {
+    /// The generation of the spec that this tells of.
+    pub observed_generation: Option<i64>,
+    /// Selected pods that are waiting, for whatever reason.
+    pub held: Option<i64>,
+    /// Selected pods between their release and Ready.
+    pub starting: Option<i64>,
+    /// Ready is False, and says why, where the policy can't be used and is ignored.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Option<Vec<Condition>>,
+    /// Starts that a rate still counts though their pods are gone, kept for the next controller.
+    pub departed_starts: Option<Vec<DepartedStart>>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub observed_generation: Option<i64>,
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub last_transition_time: Timestamp,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DepartedStart {
+    pub uid: String,
+    pub node: String,
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub began: Timestamp,
+}
+
+impl StartPolicyStatus {
+    /// On the core's clock, which stands at `now` at `wall_time`.
+    pub fn departed(&self, now: Millis, wall_time: Timestamp) -> impl Iterator<Item = rampmeter_core::DepartedStart> {
+        self.departed_starts.iter().flatten().map(move |start| rampmeter_core::DepartedStart {
+            uid: start.uid.as_str().into(),
+            node: start.node.as_str().into(),
+            began: now.saturating_sub(between(start.began, wall_time)),
+        })
+    }
+}

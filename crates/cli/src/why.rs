@@ -1,0 +1,87 @@
+//! `why`: what holds a pod, why it went, or why it was never paced.
+
+mod answer;
+mod unpaced;
+
+use std::io::Write;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+use rampmeter_api::pod;
+use rampmeter_core::{Order, Stage};
+
+use crate::cluster::{self, explain, valid_name};
+use crate::output;
+use crate::survey::Survey;
+use answer::Answer;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// NAME or pod/NAME
+    pod: String,
+    /// The pod's namespace [default: the context's]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Look for the pod in every namespace
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+    #[command(flatten)]
+    output: output::Arguments,
+    #[command(flatten)]
+    cluster: cluster::Arguments,
+}
+
+async fn find(client: &Client, arguments: &Arguments) -> Result<Pod> {
+    let name = cluster::pod_name(&arguments.pod)?;
+    if !arguments.all_namespaces {
+        let namespace = valid_name(arguments.namespace.as_deref().unwrap_or(client.default_namespace()))?;
+        let pod = Api::namespaced(client.clone(), namespace).get_opt(name).await.map_err(explain)?;
+        return pod.with_context(|| format!("there is no pod {name} in {namespace}; -A looks in every namespace"));
+    }
+    let named = ListParams::default().fields(&format!("metadata.name={name}"));
+    let mut pods = Api::<Pod>::all(client.clone()).list(&named).await.map_err(explain)?.items;
+    let namespaces: Vec<_> = pods.iter().filter_map(Pod::namespace).collect();
+    ensure!(pods.len() < 2, "there is a pod {name} in each of {}: choose one with -n", namespaces.join(", "));
+    pods.pop().with_context(|| format!("there is no pod {name} in any namespace"))
+}
+
+async fn answer(client: &Client, object: &Pod) -> Result<Answer> {
+    let pod = pod::facts(object, jiff::Timestamp::now()).context("the pod has no spec")?;
+    if !pod.has_waiter {
+        return Ok(Answer::unpaced(&pod, unpaced::cause(client, object).await?));
+    }
+    let is_waiting = matches!(pod.stage, Stage::Waiting { .. });
+    if let Some(report) = pod.report.filter(|_| !is_waiting) {
+        return Ok(Answer::gone(&pod, report));
+    }
+    if let Some(ticket) = pod.ticket.as_ref().filter(|ticket| ticket.order == Order::Go && is_waiting) {
+        return Ok(Answer::released(&pod, ticket));
+    }
+    if let (Some(node), true) = (&pod.node, is_waiting) {
+        let mut survey = Survey::take(client, &pod.id.namespace, Some(node)).await?;
+        let outlook = survey.outlook().into_iter().find(|outlook| outlook.name == *node);
+        return match outlook.and_then(|outlook| Answer::held(&pod, &outlook)) {
+            Some(answer) => Ok(answer.with_note(survey.caveat())),
+            None => Ok(Answer::not_waiting(&pod, "It has just been released.".into())),
+        };
+    }
+    let cause = match (pod::waiter_trouble(object), pod.stage) {
+        (_, Stage::Finished { .. }) => "It has ended, and its waiter left no report.".into(),
+        _ if pod.is_deleted => "It is being deleted.".into(),
+        _ if pod.node.is_none() => "It has no node yet, which is up to the scheduler.".into(),
+        (Some(trouble), _) => format!("Its waiter can't run: {trouble}. Try `rampmeter doctor`."),
+        (None, Stage::Preparing) => "The kubelet is setting it up, and its waiter has yet to run.".into(),
+        (None, Stage::Launching | Stage::Running { .. }) => "Its waiter has gone, and left no report.".into(),
+        (None, _) => "An init container of its own comes before the waiter, and has not finished.".into(),
+    };
+    Ok(Answer::not_waiting(&pod, cause))
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let client = arguments.cluster.client().await?;
+    let answer = answer(&client, &find(&client, &arguments).await?).await?;
+    let text = if arguments.output.is_json() { serde_json::to_string_pretty(&answer)? } else { answer.explanation };
+    Ok(writeln!(std::io::stdout(), "{text}")?)
+}

@@ -1,0 +1,90 @@
+//! Why a pod has no waiter. The webhook leaves no mark on such a pod, so its reasons are tried again.
+
+use anyhow::Result;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+use rampmeter_api::inject::{Image, Surroundings, inject, job_is_exempt};
+use rampmeter_api::names::{ENABLED, INSTALLATION, OBSERVE, PACING, PAUSED};
+use rampmeter_api::{node, pod};
+use rampmeter_core::{DEFAULT_MAX_WAIT, Ticket};
+
+use crate::cluster::{self, explain, is_forbidden};
+
+/// `None` where the user may not read it.
+fn if_allowed<T>(outcome: kube::Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if is_forbidden(&error) => Ok(None),
+        outcome => outcome.map(Some).map_err(explain),
+    }
+}
+
+/// Those that the controller was started with.
+async fn architectures(client: &Client, home: &str) -> Result<Option<Vec<String>>> {
+    let deployment = if_allowed(Api::<Deployment>::namespaced(client.clone(), home).get_opt(INSTALLATION).await)?;
+    let containers =
+        deployment.flatten().and_then(|deployment| deployment.spec?.template.spec).map(|pod| pod.containers);
+    let mut flags = containers.into_iter().flatten().flat_map(|container| container.args.unwrap_or_default());
+    Ok(flags.find_map(|flag| Some(flag.strip_prefix("--architectures=")?.split(',').map(String::from).collect())))
+}
+
+async fn exemption(client: &Client, object: &Pod, home: &str) -> Result<Option<String>> {
+    let namespace = object.namespace().unwrap_or_default();
+    if let Some(owner) = pod::owner(object).filter(|owner| owner.kind == "Job") {
+        let job = if_allowed(Api::<Job>::namespaced(client.clone(), &namespace).get_opt(&owner.name).await)?;
+        if job.flatten().is_some_and(|job| job_is_exempt(&job)) {
+            return Ok(Some("its Job has a deadline or a failure policy".into()));
+        }
+    }
+    let mut foreign_nodes = Vec::new();
+    let known = architectures(client, home).await?;
+    if let Some(known) = &known {
+        let note = |object| foreign_nodes.extend(node::facts(&object, known).foreign);
+        if_allowed(cluster::list_each(&Api::<Node>::all(client.clone()), ListParams::default(), note).await)?;
+    }
+    let architectures = known.unwrap_or_else(|| vec!["amd64".into(), "arm64".into()]);
+    let around = Surroundings {
+        namespace: &namespace,
+        image: &Image { reference: String::new(), architectures, pull_secrets: Vec::new() },
+        minimums: &[],
+        foreign_nodes: &foreign_nodes,
+        first_ticket: Ticket::first(0, DEFAULT_MAX_WAIT),
+        min_patience: None,
+    };
+    // The webhook saw it before it had a node.
+    let mut unscheduled = object.clone();
+    unscheduled.spec.iter_mut().for_each(|spec| spec.node_name = None);
+    Ok(inject(&unscheduled, &around).err().map(|exemption| exemption.to_string()))
+}
+
+pub async fn cause(client: &Client, object: &Pod) -> Result<String> {
+    let webhooks = if_allowed(Api::<MutatingWebhookConfiguration>::all(client.clone()).get_opt(INSTALLATION).await)?;
+    if matches!(webhooks, Some(None)) {
+        return Ok("rampmeter is not installed in this cluster".into());
+    }
+    let (webhooks, name) = (webhooks.flatten().unwrap_or_default(), object.namespace().unwrap_or_default());
+    let service = webhooks.webhooks.iter().flatten().find_map(|webhook| webhook.client_config.service.as_ref());
+    let home = service.map_or(INSTALLATION, |service| &service.namespace);
+    if name == home {
+        return Ok("it is in rampmeter's own namespace".into());
+    }
+    if let Some(exemption) = exemption(client, object, home).await? {
+        return Ok(exemption);
+    }
+    let namespace = if_allowed(Api::<Namespace>::all(client.clone()).get(&name).await)?;
+    let label = format!("kubectl label --overwrite namespace {name} {PACING}={ENABLED}");
+    Ok(match namespace.as_ref().map(|namespace| namespace.labels().get(PACING).map(String::as_str)) {
+        None => format!("nothing about the pod forbids it, and you may not read whether {name} has the label {PACING}"),
+        Some(Some(OBSERVE)) => format!("its namespace is only observed. To pace new pods, run `{label}`"),
+        Some(Some(ENABLED)) if webhooks.annotations().get(PAUSED).is_some_and(|value| value == "true") => {
+            "pacing is paused until `rampmeter resume`".into()
+        }
+        Some(Some(ENABLED)) => "it was created before its namespace was labelled, or while rampmeter was down or not \
+                                injecting. `rampmeter doctor` tells whether its replacement would be paced"
+            .into(),
+        Some(_) => format!("its namespace is not labelled. To pace new pods, run `{label}`"),
+    })
+}

@@ -1,0 +1,28 @@
+//! Costs from starts that were over before we looked, for estimates made from one list of pods.
+
+use super::Node;
+use crate::cost::{Profiles, Sample};
+use crate::{Millis, SECOND, Stage};
+
+impl Node {
+    /// Starts that overlapped are taken to have had equal parts of the CPU.
+    pub fn learn_from_history(&self, profiles: &mut Profiles) {
+        let spans = self.entries.values().filter_map(|entry| match entry.pod.stage {
+            Stage::Running { age, ready_after, .. } => Some((entry, age, ready_after.unwrap_or(age).min(age))),
+            _ => None,
+        });
+        // Ages count backwards, so a span runs from `age` down to `age - took`.
+        let spans: Vec<_> = spans.filter(|(entry, ..)| entry.pod.patience.ready_signal.is_some()).collect();
+        for &(entry, age, took) in spans.iter().filter(|(entry, ..)| entry.pod.has_waiter && entry.pod.stage.is_ready())
+        {
+            let overlap = |&(_, other_age, other_took): &(_, Millis, Millis)| {
+                age.min(other_age).saturating_sub((age - took).max(other_age - other_took)) as f64
+            };
+            let crowd = (spans.iter().map(overlap).sum::<f64>() / took.max(1) as f64).max(1.0);
+            let cores = entry.pod.share.least_cores().min(self.allocatable_cores() / crowd);
+            let period = entry.pod.patience.ready_signal.map_or(0, |signal| signal.period);
+            let (least, most) = (took.saturating_sub(period + SECOND), took + SECOND / 2);
+            profiles.learn(entry.pod.workload, Sample { least: least as f64 * cores, most: most as f64 * cores });
+        }
+    }
+}

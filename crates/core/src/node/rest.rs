@@ -1,0 +1,64 @@
+//! The holds that started pods keep for their node's next boot.
+//!
+//! The controller may go down with the node. So places and holds alone must bring the pods back in a sensible order.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Node;
+use super::entry::Entry;
+use super::tickets::Office;
+use crate::rules::Dependencies;
+use crate::ticket::{FIRST_HOLD, LONGEST_HOLD, POLICY_HOLD};
+use crate::{Millis, Order, Reason, SECOND, Stage};
+
+/// A write makes the kubelet resync the pod, which can put off its Ready. So a short start is left to finish first.
+const REST_AFTER: Millis = 10 * SECOND;
+/// The head start that a dependency gets.
+const DEPENDENCY_LEAD: Millis = 20 * SECOND;
+
+fn resting_place(entry: &Entry) -> Option<u32> {
+    entry.place().filter(|_| entry.has_reason(Reason::Started) && entry.order() == Some(Order::Hold))
+}
+
+/// Returns when the next pod is due to get its hold.
+pub(super) fn run(node: &mut Node, dependencies: &Dependencies, office: &mut Office) -> Option<Millis> {
+    let mut taken: BTreeSet<u32> = BTreeSet::new();
+    let mut ranks = BTreeMap::<_, Vec<&mut Entry>>::new();
+    let mut next_due = None;
+    for entry in node.entries.values_mut().filter(|entry| entry.pod.has_waiter) {
+        let due = entry.start().map_or(0, |start| start.expires().min(entry.phase_since + REST_AFTER));
+        match (resting_place(entry), entry.pod.stage) {
+            (None, Stage::Running { .. }) if office.now < due.max(entry.retry_at) => {
+                next_due = next_due.into_iter().chain([due.max(entry.retry_at)]).min();
+            }
+            (_, Stage::Running { .. }) => {
+                let rank = (dependencies.depth(&entry.pod.id), Reverse(entry.pod.priority));
+                ranks.entry(rank).or_default().push(entry);
+            }
+            (place, _) => taken.extend(place),
+        }
+    }
+
+    // The places in use stay in use, so that a new pod moves at most one pod of each later rank.
+    let count = ranks.values().map(Vec::len).sum();
+    let mut places: BTreeSet<u32> = ranks.values().flatten().filter_map(|entry| resting_place(entry)).collect();
+    let mut unused = (0..).filter(|place| !taken.contains(place));
+    while places.len() < count {
+        places.extend(unused.next());
+    }
+    let mut places = places.into_iter();
+    for ((depth, _), entries) in ranks {
+        let mut vacant: BTreeSet<u32> = places.by_ref().take(entries.len()).collect();
+        let kept: Vec<_> = entries.iter().map(|entry| resting_place(entry).filter(|own| vacant.remove(own))).collect();
+        for (entry, kept) in entries.into_iter().zip(kept) {
+            // Under a policy it gives the controller time to come back.
+            let hold = if entry.terms.can_hold() { POLICY_HOLD / 2 } else { FIRST_HOLD };
+            let hold = (hold + depth as Millis * DEPENDENCY_LEAD).min(LONGEST_HOLD);
+            if kept.is_none() || entry.ticket.as_ref().is_some_and(|ticket| ticket.hold_ms != hold) {
+                office.rest(entry, hold, kept.or_else(|| vacant.pop_first()).unwrap_or_default());
+            }
+        }
+    }
+    next_due
+}

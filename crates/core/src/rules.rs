@@ -1,0 +1,67 @@
+//! The policies in force, and what they need to know across nodes.
+
+mod dependencies;
+mod ledger;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::{Labels, Millis, Pod, PodId, Policy, Terms};
+pub(crate) use dependencies::{Dependencies, Unmet};
+pub use ledger::DepartedStart;
+pub(crate) use ledger::{Bid, Ledger, Level, Usage, window};
+
+#[derive(Debug, Default)]
+pub(crate) struct Rules {
+    pub ledgers: BTreeMap<Arc<str>, Ledger>,
+    pub dependencies: Dependencies,
+    namespaces: BTreeMap<Arc<str>, Labels>,
+}
+
+impl Rules {
+    pub fn set_policy(&mut self, policy: Arc<Policy>) {
+        self.ledgers.entry(policy.name.clone()).or_default().policy = policy.clone();
+    }
+
+    /// Returns whether that changes anything.
+    pub fn set_namespace(&mut self, name: &str, labels: Option<Labels>) -> bool {
+        let changed = self.namespaces.get(name) != labels.as_ref();
+        match labels {
+            Some(labels) => self.namespaces.insert(name.into(), labels),
+            None => self.namespaces.remove(name),
+        };
+        changed
+    }
+
+    /// Takes note of a new or changed pod. Only one that has a waiter is under any policy.
+    pub fn enrol(&mut self, now: Millis, pod: &Pod) -> Terms {
+        let unlabelled = Labels::new();
+        let namespace = self.namespaces.get(&pod.id.namespace).unwrap_or(&unlabelled);
+        let policies = || self.ledgers.values().map(|ledger| &ledger.policy);
+        let terms = Terms::of(policies().filter(|_| pod.has_waiter), namespace, &pod.labels);
+        self.dependencies.enrol(now, pod, namespace, &terms, policies());
+        terms
+    }
+
+    /// Keeps the start of a pod that is gone in the windows of its policies.
+    pub fn depart(&mut self, now: Millis, pod: &PodId, node: &Arc<str>, terms: &Terms, began: Millis) {
+        for policy in terms.policies() {
+            if let Some(ledger) = self.ledgers.get_mut(&policy.name) {
+                ledger.depart(now, DepartedStart { uid: pod.uid.clone(), node: node.clone(), began });
+            }
+        }
+    }
+
+    /// `usage` has an item for each policy that selects a pod of this node.
+    pub fn set_usage(&mut self, node: &Arc<str>, mut usage: BTreeMap<Arc<str>, Usage>) {
+        for (name, ledger) in &mut self.ledgers {
+            ledger.set_usage(node, usage.remove(name).unwrap_or_default());
+        }
+    }
+
+    pub fn set_bids(&mut self, node: &Arc<str>, mut bids: BTreeMap<Arc<str>, Vec<Bid>>) {
+        for (name, ledger) in &mut self.ledgers {
+            ledger.set_bids(node, bids.remove(name).unwrap_or_default());
+        }
+    }
+}
