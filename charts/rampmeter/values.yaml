@@ -1,3 +1,5 @@
+# Each value's comment becomes its entry in docs/reference/values.md.
+
 image:
   # Required: where you pushed the image. Every node must be able to pull it.
   repository: ""
@@ -19,20 +21,22 @@ waiter:
 # The longest that a pod is held. A random 0 to 50% is added, so that deadlines release no herd.
 maxWait: 15m
 
-# All serve the webhook, and one writes.
+# The controller's replicas. All serve the webhook, and one writes.
 replicas: 2
 
 # error, warn, info or debug, which logs every ticket.
 logLevel: info
 
 webhook:
+  # The webhook's port on the pod.
   # Private GKE clusters let the API server reach only 443 and 10250. On Fargate and with hostNetwork, 10250 is taken.
   port: 10250
+# The port of /healthz, /readyz and /metrics.
 healthPort: 8080
 # For clusters whose API server can't reach pod addresses, such as EKS with another CNI.
 hostNetwork: false
 
-# No CPU limit: a throttled controller delays every start.
+# The controller's resources. No CPU limit: a throttled controller delays every start.
 resources:
   requests: {cpu: 30m, memory: 64Mi}
   limits: {memory: 512Mi}
@@ -42,10 +46,39 @@ priorityClassName: ""
 
 # The controller needs a node that stays up at night: a pod created while it is down gets no waiter.
 nodeSelector: {}
+# Tolerations for the controller's pods.
 tolerations: []
+# More annotations for the controller's pods.
 podAnnotations: {}
+# More labels for the controller's pods.
 podLabels: {}
 
-# Lets the controller's service account change nothing on a pod but its ticket.
 admissionPolicy:
+  # Lets the controller's service account change nothing on a pod but its ticket.
   enabled: true
+
+monitoring:
+  service:
+    # Adds the headless Service rampmeter-metrics, for scrapers that discover endpoints.
+    enabled: false
+  serviceMonitor:
+    # Adds a ServiceMonitor and that Service. Needs the Prometheus Operator's CRDs.
+    enabled: false
+    # The time between scrapes. A wake can be over in a minute or two.
+    interval: 15s
+    # Labels that your Prometheus selects ServiceMonitors by, such as its Helm release.
+    labels: {}
+  prometheusRule:
+    # Adds the alerts as a PrometheusRule. Needs the Prometheus Operator's CRDs.
+    enabled: false
+    # Labels that your Prometheus selects rules by.
+    labels: {}
+    # Names of alerts to leave out.
+    without: []
+  dashboard:
+    # Adds the Grafana dashboard as the ConfigMap rampmeter-dashboard.
+    enabled: false
+    # Where Grafana's sidecar looks for it. Empty means rampmeter's namespace.
+    namespace: ""
+    # Labels that the sidecar selects ConfigMaps by.
+    labels: {grafana_dashboard: "1"}

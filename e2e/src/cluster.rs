@@ -9,6 +9,7 @@ mod containers;
 mod control_plane;
 mod diagnostics;
 mod node;
+mod prometheus;
 mod registry;
 mod sandbox;
 
@@ -18,6 +19,7 @@ use std::thread::JoinHandle;
 use anyhow::{Context, Result, ensure};
 
 pub use self::containers::ContainerUsage;
+pub use self::prometheus::{Prometheus, promtool};
 use self::sandbox::Sandbox;
 use crate::tools;
 

@@ -12,7 +12,7 @@ mod image;
 mod tools;
 mod wait;
 
-pub use cluster::{Cluster, ContainerUsage, NODE_ADDRESS, NODE_NAME, Options, REGISTRY, is_root};
+pub use cluster::{Cluster, ContainerUsage, NODE_ADDRESS, NODE_NAME, Options, Prometheus, REGISTRY, is_root, promtool};
 pub use command::{Run, cargo, workspace_root};
 pub use dist::Dist;
 pub use fleet::{DeployedFleet, Fleet, Measurement, Probes, Progress, SLOW_STARTER_IMAGE, Service};

@@ -101,6 +101,9 @@ pub(crate) const NODE: &[Tool] = &[
     Tool::any("runc", Source::DebianUnpacked("runc")),
 ];
 
+pub(crate) const PROMETHEUS: Tool = Tool::any("prometheus", Source::DebianUnpacked("prometheus"));
+pub(crate) const PROMTOOL: Tool = Tool::any("promtool", Source::DebianUnpacked("prometheus"));
+
 /// The directory of the CNI reference plugins, which are never on `PATH`.
 pub(crate) fn cni_plugins() -> Result<PathBuf> {
     let complete =

@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use super::Cluster;
 
-const LOGS: [&str; 6] =
-    ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "containerd", "kubelet"];
+const LOGS: [&str; 7] =
+    ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "containerd", "kubelet", "prometheus"];
 const LOG_LINES: usize = 12;
 const LISTING_LINES: usize = 80;
 

@@ -83,6 +83,11 @@ impl Sandbox {
         &self.cgroups
     }
 
+    /// For a program that few tests need, so that the others don't fetch it.
+    pub fn add_program(&self, name: &str, path: &Path) -> Result<()> {
+        symlink(path, self.directory.join("bin").join(name)).with_context(|| format!("cannot add {name}"))
+    }
+
     /// Writes a file under the cluster's directory.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
         let path = self.directory.join(name);

@@ -12,6 +12,7 @@ mod harness;
 mod https;
 mod injection;
 mod lifecycle;
+mod monitoring;
 mod odd_nodes;
 mod odd_pods;
 mod operator;
