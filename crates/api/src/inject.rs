@@ -14,7 +14,7 @@ use crate::names::{TICKET, TICKET_FILE, TICKET_VOLUME};
 use crate::node::ForeignNode;
 use crate::pod::{is_waiter, ticket};
 use crate::resources::ResourceList;
-pub use exemption::{Exemption, job_is_exempt};
+pub use exemption::{Exemption, SYSTEM_NAMESPACES, job_is_exempt};
 
 /// The waiter's image.
 #[derive(Clone, Debug)]

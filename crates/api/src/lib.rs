@@ -4,7 +4,7 @@
 pub mod inject;
 pub mod names;
 pub mod node;
-mod patience;
+pub mod patience;
 pub mod pod;
 pub mod quantity;
 pub mod resources;

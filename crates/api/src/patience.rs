@@ -16,7 +16,7 @@ fn schedule(probe: &Probe) -> ReadySignal {
 }
 
 /// The first try can come right after the delay, so the last comes one period sooner than people expect.
-fn kills_after(container: &Container) -> Option<Millis> {
+pub fn kills_after(container: &Container) -> Option<Millis> {
     let probe = container.startup_probe.as_ref().or(container.liveness_probe.as_ref())?;
     let ReadySignal { delay, period } = schedule(probe);
     Some(delay.saturating_add(period.saturating_mul(field(probe.failure_threshold, 3) - 1)))

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use rampmeter_core::image_guard::WaiterHealth;
 use rampmeter_core::{self as core, MINUTE, Millis, PodId, Report, Ticket};
 
-use crate::names::{STARTUP_CPU, TICKET, WAITER};
+use crate::names::{DISABLED, PACING, STARTUP_CPU, TICKET, WAITER};
 use crate::patience::patience;
 use crate::resources::cpu_share;
 use crate::stage::{running_since, stage, terminated, trouble, waiter_status};
@@ -24,6 +24,11 @@ pub fn id(pod: &Pod) -> PodId {
 
 pub fn annotation<'a>(pod: &'a Pod, name: &str) -> Option<&'a str> {
     pod.metadata.annotations.as_ref()?.get(name).map(String::as_str)
+}
+
+pub fn has_opted_out(pod: &Pod) -> bool {
+    let label = pod.metadata.labels.as_ref().and_then(|labels| labels.get(PACING)).map(String::as_str);
+    [label, annotation(pod, PACING)].contains(&Some(DISABLED))
 }
 
 pub fn ticket(pod: &Pod) -> Option<Ticket> {

@@ -23,6 +23,7 @@ use tokio::sync::watch as signal;
 use crate::request::{PATIENT, RequestError, within};
 use crate::{clock, watch};
 use identity::Identity;
+pub use identity::verify_certificate;
 
 const RESYNC: Millis = 60 * MINUTE;
 /// Bounds the rate of a fight with another tool over the `caBundle`.

@@ -29,6 +29,8 @@ use rampmeter_core::Millis;
 use tokio::sync::{mpsc, watch as signal};
 use tokio::task::JoinSet;
 
+pub use certificate::verify_certificate;
+
 /// How long a stopping replica goes on serving, while its address is taken out of the Service.
 const DRAIN: Duration = Duration::from_secs(3);
 const INPUTS_QUEUED: usize = 1024;

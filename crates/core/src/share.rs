@@ -28,7 +28,7 @@ fn weight(request_millicores: u64) -> f64 {
 
 impl Share {
     /// The cores that a start can use when nothing competes.
-    pub(crate) fn most_cores(&self) -> f64 {
+    pub fn most_cores(&self) -> f64 {
         let wanted = START_CORES.max(self.request_millicores as f64 / 1000.0);
         // The kernel's smallest quota is 10 millicores.
         self.limit_millicores.map_or(wanted, |limit| wanted.min(limit.max(10) as f64 / 1000.0))

@@ -4,13 +4,13 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 
 use super::{Surroundings, container};
-use crate::names::{DISABLED, PACING, TICKET_VOLUME, WAITER};
+use crate::names::{TICKET_VOLUME, WAITER};
 use crate::node::asks_for_foreign_node;
-use crate::pod::{annotation, owner, waiter};
+use crate::pod::{annotation, has_opted_out, owner, waiter};
 use crate::quantity::Amount;
 use crate::resources::amount;
 
-const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
+pub const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
 const SYSTEM_PRIORITY: i32 = 2_000_000_000;
 /// The API server's limit on a pod's annotations, less room for the longest ticket.
 const ANNOTATION_ROOM: usize = 256 * 1024 - 512;
@@ -43,7 +43,6 @@ pub fn job_is_exempt(job: &Job) -> bool {
 }
 
 pub(super) fn check(pod: &Pod, spec: &PodSpec, app: &Container, around: &Surroundings) -> Result<(), Exemption> {
-    let label = pod.metadata.labels.as_ref().and_then(|labels| labels.get(PACING)).map(String::as_str);
     let is_system = SYSTEM_NAMESPACES.contains(&around.namespace)
         || spec.priority.is_some_and(|priority| priority >= SYSTEM_PRIORITY);
     let is_node_agent = owner(pod).is_some_and(|owner| owner.kind == "DaemonSet")
@@ -62,7 +61,7 @@ pub(super) fn check(pod: &Pod, spec: &PodSpec, app: &Container, around: &Surroun
             || spec.volumes.iter().flatten().any(|volume| volume.name == TICKET_VOLUME));
 
     let exemptions = [
-        ([label, annotation(pod, PACING)].contains(&Some(DISABLED)), Exemption::OptedOut),
+        (has_opted_out(pod), Exemption::OptedOut),
         (is_system, Exemption::System),
         (is_node_agent, Exemption::NodeAgent),
         (is_foreign, Exemption::ForeignNode),

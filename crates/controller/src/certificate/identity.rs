@@ -6,11 +6,12 @@ use std::time::{Duration, SystemTime};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair};
-use rustls::RootCertStore;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{CertificateError, RootCertStore};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const VALIDITY: Duration = DAY.saturating_mul(365);
@@ -52,23 +53,33 @@ impl Identity {
 
     /// `None` unless a client would accept it for `host`, from `now` until well into the future.
     pub fn server_config(&self, host: &str, now: SystemTime) -> Option<Arc<rustls::ServerConfig>> {
-        let certificate = CertificateDer::from_pem_slice(&self.certificate).ok()?;
-        let mut roots = RootCertStore::empty();
-        roots.add(certificate.clone()).ok()?;
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is small, and kube uses it too")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let client = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build().ok()?;
-        let host = ServerName::try_from(host).ok()?;
         for time in [now, now + RENEW_BEFORE] {
-            let time = UnixTime::since_unix_epoch(time.duration_since(SystemTime::UNIX_EPOCH).ok()?);
-            client.verify_server_cert(&certificate, &[], &host, &[], time).ok()?;
+            verify_certificate(&self.certificate, host, time).ok()?;
         }
+        let certificate = CertificateDer::from_pem_slice(&self.certificate).ok()?;
         let key = PrivateKeyDer::from_pem_slice(&self.key).ok()?;
         let builder =
-            rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().ok()?;
+            rustls::ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().ok()?;
         let config = builder.with_no_client_auth().with_single_cert(vec![certificate], key);
         config.ok().map(Arc::new)
     }
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is small, and kube uses it too")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// Whether a client that trusts the first certificate in `pem` would accept it from `host` at `time`.
+pub fn verify_certificate(pem: &[u8], host: &str, time: SystemTime) -> Result<(), rustls::Error> {
+    let certificate = CertificateDer::from_pem_slice(pem).map_err(|_| CertificateError::BadEncoding)?;
+    let mut roots = RootCertStore::empty();
+    roots.add(certificate.clone())?;
+    let client = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
+    let client = client.map_err(|_| CertificateError::UnknownIssuer)?;
+    let host = ServerName::try_from(host).map_err(|_| CertificateError::NotValidForName)?;
+    let time = UnixTime::since_unix_epoch(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
+    client.verify_server_cert(&certificate, &[], &host, &[], time).map(drop)
 }
 
 #[cfg(test)]
