@@ -1,13 +1,17 @@
 //! Which cluster a verb talks to, chosen as kubectl chooses it.
 
+use std::fmt::Debug;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::{Api, Client, Config};
+use serde::de::DeserializeOwned;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+const PAGE: u32 = 500;
 
 #[derive(clap::Args)]
 #[group(id = "cluster")]
@@ -35,6 +39,25 @@ impl Arguments {
         let mut config = self.config().await?;
         config.read_timeout = Some(TIMEOUT);
         Ok(Client::try_from(config)?)
+    }
+
+    /// The flags that aim kubectl, or another verb, at the same cluster.
+    pub fn flags(&self) -> Vec<String> {
+        let kubeconfig = self.kubeconfig.iter().map(|file| format!("--kubeconfig={}", file.display()));
+        kubeconfig.chain(self.context.iter().map(|context| format!("--context={context}"))).collect()
+    }
+}
+
+/// Lists in pages, so that no single answer strains the API server.
+pub async fn list_all<K: Clone + DeserializeOwned + Debug>(api: &Api<K>, params: ListParams) -> kube::Result<Vec<K>> {
+    let (mut params, mut items) = (params.limit(PAGE), Vec::new());
+    loop {
+        let page = api.list(&params).await?;
+        items.extend(page.items);
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(items);
+        }
     }
 }
 

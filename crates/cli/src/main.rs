@@ -2,6 +2,8 @@
 
 mod cluster;
 mod controller;
+mod doctor;
+mod output;
 mod pause;
 mod release;
 mod verify;
@@ -15,6 +17,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "rampmeter", version)]
 enum Verb {
+    /// Check the installation, the namespaces, the workloads and the nodes, and say what to do.
+    Doctor(doctor::Arguments),
     /// Let held pods go at once. Works with the controller down.
     Release(release::Arguments),
     /// Switch pacing off for the whole cluster, and let every held pod go.
@@ -31,6 +35,7 @@ enum Verb {
 
 fn main() -> ExitCode {
     let outcome = match Verb::try_parse().unwrap_or_else(wait::reject_arguments) {
+        Verb::Doctor(arguments) => cluster::block_on(doctor::run(arguments)),
         Verb::Release(arguments) => cluster::block_on(release::run(arguments)),
         Verb::Pause(arguments) => cluster::block_on(pause::run(arguments, true)),
         Verb::Resume(arguments) => cluster::block_on(pause::run(arguments, false)),

@@ -60,7 +60,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
 }
 
 /// Names go into paths and selectors, where other characters have a meaning.
-fn valid_name(name: &str) -> Result<&str> {
+pub fn valid_name(name: &str) -> Result<&str> {
     let is_valid = name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '.'));
     ensure!(is_valid, "{name:?} is not a Kubernetes name: it may hold only a-z, 0-9, '-' and '.'");

@@ -1,0 +1,86 @@
+//! `doctor` reads the cluster, judges it, and gives a remedy for each finding. It stores nothing.
+//!
+//! A fault is something seen or certain, and a guess is a warning. What the user may not read is skipped.
+
+mod admission;
+mod certificate;
+mod command;
+mod declared;
+mod finding;
+#[cfg(test)]
+mod fixtures;
+mod installation;
+mod killed;
+mod leader;
+mod namespaces;
+mod placement;
+mod policies;
+mod replicas;
+mod report;
+mod stampede;
+mod starts;
+mod survey;
+mod waiters;
+mod webhook;
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::{Result, ensure};
+use kube::Client;
+
+use self::finding::{Check, Finding, Level, count};
+use self::report::Report;
+use self::survey::Survey;
+use crate::release::valid_name;
+use crate::{cluster, output};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Check only this namespace and its workloads. The installation and the nodes are checked all the same
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Check every namespace, as is the default. Overrides --namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    #[command(flatten)]
+    output: output::Arguments,
+    #[command(flatten)]
+    cluster: cluster::Arguments,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let scope = arguments.namespace.as_deref().filter(|_| !arguments.all_namespaces).map(valid_name).transpose()?;
+    let client = arguments.cluster.client().await?;
+    let survey = Survey::take(&client, scope).await?;
+    let report = Report::new(examine(&client, &survey).await, arguments.cluster.flags());
+
+    let text = if arguments.output.is_json() { report.json()? } else { report.text() };
+    match anstream::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error.into()),
+        _ => {}
+    }
+    let faults = report.count(Level::Fault);
+    ensure!(faults == 0, "found {}", count(faults, "fault"));
+    Ok(())
+}
+
+async fn examine(client: &Client, survey: &Survey) -> Vec<Finding> {
+    let (leader, webhook, admission) =
+        tokio::join!(leader::check(client, survey), webhook::check(client, survey), admission::check(client, survey));
+    let outcomes = [
+        (Check::Installation, installation::check(survey)),
+        (Check::Replicas, replicas::check(survey)),
+        (Check::Leader, leader),
+        (Check::Certificate, certificate::check(survey)),
+        (Check::Webhook, webhook),
+        (Check::Placement, placement::check(survey)),
+        (Check::Policies, policies::check(survey)),
+        (Check::Namespaces, namespaces::check(survey)),
+        (Check::Admission, admission),
+        (Check::Waiters, waiters::check(survey)),
+        (Check::Costs, declared::check(survey)),
+        (Check::Probes, killed::check(survey)),
+        (Check::Stampede, stampede::check(survey)),
+    ];
+    outcomes.into_iter().flat_map(|(check, outcome)| outcome.unwrap_or_else(|why| vec![check.unread(why)])).collect()
+}

@@ -1,0 +1,215 @@
+//! Deployments and StatefulSets, awake or not, whose declared cost can't fit their probes even on an idle node.
+
+use k8s_openapi::api::core::v1::{Pod, PodSpec, PodTemplateSpec};
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use rampmeter_api::names::STARTUP_CPU;
+use rampmeter_api::patience::kills_after;
+use rampmeter_api::resources::cpu_share;
+use rampmeter_api::{node, pod};
+use rampmeter_core::{Millis, SECOND};
+
+use super::finding::{Check, Finding, Object, Read, count};
+use super::survey::{Survey, namespace_of};
+use super::{namespaces, placement, policies};
+
+const ONE_CORE: u64 = 1000;
+
+struct Workload {
+    object: Object,
+    /// The annotation is on the workload itself, where nothing reads it.
+    is_annotated: bool,
+    /// Its template.
+    pod: Pod,
+}
+
+impl Workload {
+    fn of<K: Resource<DynamicType = ()>>(owner: &K, template: &PodTemplateSpec) -> Self {
+        let metadata = ObjectMeta { namespace: owner.namespace(), ..template.metadata.clone().unwrap_or_default() };
+        Self {
+            object: Object::within(namespace_of(owner), &K::kind(&()), &owner.name_any()),
+            is_annotated: owner.annotations().contains_key(STARTUP_CPU),
+            pod: Pod { metadata, spec: template.spec.clone(), status: None },
+        }
+    }
+}
+
+pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
+    let deployments = survey.deployments.iter().flatten();
+    let stateful_sets = survey.stateful_sets.iter().flatten();
+    let workloads = (deployments.filter_map(|own| Some(Workload::of(own, &own.spec.as_ref()?.template))))
+        .chain(stateful_sets.filter_map(|own| Some(Workload::of(own, &own.spec.as_ref()?.template))));
+    let (mut findings, mut declaring) = (Vec::new(), 0);
+    for workload in workloads {
+        let finding = match pod::declared_cost(&workload.pod) {
+            Ok(Some(cost)) => {
+                declaring += 1;
+                judge(survey, &workload.pod, cost)
+            }
+            Ok(None) => workload.is_annotated.then(|| {
+                let message = format!("{STARTUP_CPU} is on the workload, where it is ignored.");
+                Check::Costs.warning(message, "Move it to spec.template.metadata.annotations.")
+            }),
+            Err(error) => Some(Check::Costs.warning(format!("{error}."), "Correct it in the pod template.")),
+        };
+        findings.extend(finding.map(|finding| finding.about(workload.object)));
+    }
+    let unread = [survey.deployments.as_ref().err(), survey.stateful_sets.as_ref().err()];
+    findings.extend(unread.into_iter().flatten().map(|why| Check::Costs.unread(why.into())));
+    let all_good = match declaring {
+        0 => format!("No workload declares {STARTUP_CPU}, and none has to."),
+        _ => format!("The declared cost fits the probes of {}.", count(declaring, "workload")),
+    };
+    Ok(Check::Costs.ok_if_none(findings, all_good))
+}
+
+fn judge(survey: &Survey, pod: &Pod, cost: Millis) -> Option<Finding> {
+    let spec = pod.spec.as_ref()?;
+    // The cost is the whole pod's, so an impatient proxy beside the app says nothing about it.
+    let patience = spec.containers.iter().filter_map(kills_after).max()?.max(granted_patience(survey, pod));
+    let ceiling = ceiling(survey, namespace_of(pod), spec);
+    let time_on = |millicores: u64| (cost * ONE_CORE).div_ceil(millicores.max(1));
+    let (needs, allowed) = (format!("A start needs {} of CPU", seconds(cost)), seconds(patience));
+    let enough =
+        (2 * time_on(ceiling.as_ref().map_or(ONE_CORE, |most| most.millicores.min(ONE_CORE)))).div_ceil(SECOND);
+    let lengthen = format!("Allow it {enough}s, with a longer startup probe or a StartPolicy's spec.minPatience");
+
+    match ceiling.filter(|ceiling| time_on(ceiling.millicores) > patience) {
+        Some(Ceiling { millicores, source, remedy, is_firm }) => {
+            let time = seconds(time_on(millicores));
+            let message = format!("{needs}, so {time} even alone {source} {millicores}m. Its probes allow {allowed}.");
+            let app_is_probed = spec.containers.first().and_then(kills_after).is_some();
+            let knows_policies = survey.policies.is_ok() && survey.namespaces.is_ok();
+            let is_certain = is_firm && app_is_probed && knows_policies;
+            Some(Check::Costs.fault_if(is_certain, message, format!("{lengthen}, or {remedy}.")))
+        }
+        None => (cost > patience).then(|| {
+            let message =
+                format!("{needs} and its probes allow {allowed}: it is in time only on several cores at once.");
+            Check::Costs.warning(message, format!("{lengthen}."))
+        }),
+    }
+}
+
+fn seconds(time: Millis) -> String {
+    format!("{}s", (time as f64 / 100.0).round() / 10.0)
+}
+
+/// What `minPatience` will make of the template's probes.
+fn granted_patience(survey: &Survey, pod: &Pod) -> Millis {
+    let name = namespace_of(pod);
+    let namespace = survey.namespace(name).filter(|_| namespaces::is_paced(survey, name) && !pod::has_opted_out(pod));
+    let policies = survey.policies.as_deref().unwrap_or_default();
+    namespace.and_then(|namespace| policies::min_patience(policies, namespace.labels(), pod.labels())).unwrap_or(0)
+}
+
+/// The most CPU that a start can have.
+struct Ceiling {
+    millicores: u64,
+    source: &'static str,
+    remedy: &'static str,
+    is_firm: bool,
+}
+
+fn ceiling(survey: &Survey, namespace: &str, spec: &PodSpec) -> Option<Ceiling> {
+    let limit = cpu_share(&with_default_limits(survey, namespace, spec)).limit_millicores.map(|millicores| Ceiling {
+        millicores,
+        source: "under its CPU limit of",
+        remedy: "raise its CPU limit",
+        is_firm: true,
+    });
+    let nodes = survey.nodes.iter().flat_map(|nodes| nodes.values());
+    let selector = spec.node_selector.iter().flatten();
+    let eligible =
+        nodes.clone().filter(|node| selector.clone().all(|(key, value)| node.labels().get(key) == Some(value)));
+    let largest = eligible.map(|node| node::facts(node, &[]).millicores).max().map(|millicores| Ceiling {
+        millicores,
+        source: "on the largest node's",
+        remedy: "give it a larger node",
+        // Its nodes may be asleep too.
+        is_firm: !nodes.clone().any(placement::is_in_pool),
+    });
+    limit.into_iter().chain(largest).min_by_key(|ceiling| ceiling.millicores)
+}
+
+/// A template lacks the limits that a LimitRange will give its pods.
+fn with_default_limits(survey: &Survey, namespace: &str, spec: &PodSpec) -> PodSpec {
+    let ranges = survey.limit_ranges.iter().flatten().filter(|range| namespace_of(*range) == namespace);
+    let items = ranges.flat_map(|range| &range.spec).flat_map(|spec| &spec.limits);
+    let default = items.filter(|item| item.type_ == "Container").find_map(|item| item.default.as_ref()?.get("cpu"));
+    let mut spec = spec.clone();
+    if let Some(default) = default {
+        for container in spec.containers.iter_mut().chain(spec.init_containers.iter_mut().flatten()) {
+            let limits = container.resources.get_or_insert_default().limits.get_or_insert_default();
+            limits.entry("cpu".into()).or_insert_with(|| default.clone());
+        }
+    }
+    spec
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::doctor::finding::{Level, Unread};
+    use crate::doctor::fixtures::{app, from, levels, nodes, survey};
+
+    /// Its probes allow 20 s.
+    fn asleep(cost: &str, containers: Value) -> Survey {
+        let template = json!({"metadata": {"annotations": {STARTUP_CPU: cost}}, "spec": {"containers": containers}});
+        let set =
+            json!({"metadata": {"namespace": "shop", "name": "db"}, "spec": {"replicas": 0, "template": template}});
+        Survey { stateful_sets: Ok(vec![from(set)]), ..survey() }
+    }
+
+    fn level(survey: Survey) -> Level {
+        levels(check(&survey))[0]
+    }
+
+    #[test]
+    fn a_cpu_limit_stretches_a_start() {
+        let mut limited = app();
+        limited["resources"] = json!({"limits": {"cpu": "200m"}});
+        assert_eq!(level(asleep("4s", json!([limited]))), Level::Ok);
+        let finding = check(&asleep("5s", json!([limited]))).unwrap().remove(0);
+        assert_eq!((finding.level, finding.object), (Level::Fault, Some(Object::within("shop", "StatefulSet", "db"))));
+        let message = "A start needs 5s of CPU, so 25s even alone under its CPU limit of 200m. Its probes allow 20s.";
+        assert_eq!(finding.message, message);
+    }
+
+    #[test]
+    fn so_does_a_limit_ranges_default() {
+        let limits = json!([{"type": "Container", "default": {"cpu": "200m"}}]);
+        let limit_ranges = Ok(vec![from(json!({"metadata": {"namespace": "shop"}, "spec": {"limits": limits}}))]);
+        assert_eq!(level(Survey { limit_ranges, ..asleep("5s", json!([app()])) }), Level::Fault);
+    }
+
+    #[test]
+    fn a_start_that_needs_several_cores_is_a_fault_only_where_there_are_none() {
+        let costly = || asleep("30s", json!([app()]));
+        assert_eq!(level(costly()), Level::Fault);
+        assert_eq!(level(Survey { nodes: nodes("4"), ..costly() }), Level::Warning);
+        assert_eq!(level(Survey { nodes: Err(Unread::Forbidden("list nodes".into())), ..costly() }), Level::Warning);
+    }
+
+    #[test]
+    fn min_patience_cures_it_and_may_have_where_policies_cannot_be_read() {
+        let with = |policies| level(Survey { policies, ..asleep("30s", json!([app()])) });
+        assert_eq!(with(Ok(vec![from(json!({"metadata": {}, "spec": {"minPatience": "1m"}}))])), Level::Ok);
+        assert_eq!(with(Err(Unread::Forbidden("list startpolicies".into()))), Level::Warning);
+    }
+
+    #[test]
+    fn an_impatient_proxy_or_no_probe_at_all_is_no_fault() {
+        let patient = json!({"name": "slow", "startupProbe": {"failureThreshold": 60}});
+        assert_eq!(level(asleep("30s", json!([patient, app()]))), Level::Ok);
+        assert_eq!(level(asleep("30s", json!([{"name": "unprobed"}, app()]))), Level::Warning);
+        assert_eq!(level(asleep("30s", json!([{"name": "unprobed"}]))), Level::Ok);
+    }
+
+    #[test]
+    fn a_cost_that_cannot_be_read_is_a_warning() {
+        assert_eq!(level(asleep("soon", json!([app()]))), Level::Warning);
+    }
+}

@@ -1,0 +1,156 @@
+//! One reading of the cluster, which the checks share. Each part is read or missing on its own.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::core::v1::{LimitRange, Namespace, Node, Pod};
+use kube::api::{DynamicObject, GetParams, ListParams};
+use kube::core::Request;
+use kube::{Api, Client, Resource, ResourceExt};
+use rampmeter_api::names::{INSTALLATION, PACING};
+use serde::de::DeserializeOwned;
+
+use super::finding::{Read, Unread};
+use super::installation::Installation;
+use super::policies;
+use crate::cluster::{explain, list_all};
+
+const UNFINISHED_ON_A_NODE: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
+
+pub struct Survey {
+    /// By the API server's clock, which is likelier than ours to agree with the nodes'.
+    pub now: Timestamp,
+    /// The namespace that was asked for.
+    pub scope: Option<String>,
+    pub installation: Read<Installation>,
+    /// rampmeter's own Deployment, if it exists.
+    pub controller: Read<Option<Deployment>>,
+    pub replicas: Read<Vec<Pod>>,
+    pub policies: Read<Vec<DynamicObject>>,
+    pub nodes: Read<BTreeMap<String, Node>>,
+    /// Both of these cover the cluster if they can, since a node's pods come from any namespace, and else the scope.
+    pub namespaces: Read<BTreeMap<String, Namespace>>,
+    pub pods: Read<Vec<Pod>>,
+    /// Why `pods` covers only the scope.
+    pub other_pods: Read<()>,
+    pub deployments: Read<Vec<Deployment>>,
+    pub stateful_sets: Read<Vec<StatefulSet>>,
+    pub limit_ranges: Read<Vec<LimitRange>>,
+}
+
+impl Survey {
+    /// Fails only if the API server can't be used at all, or the scope doesn't exist.
+    pub async fn take(client: &Client, scope: Option<&str>) -> Result<Self> {
+        let now = server_time(client).await?;
+        let installation = Installation::read(client).await;
+        let home = installation.as_ref().map(|installation| installation.namespace.as_str());
+        let controller = async {
+            let found = Api::namespaced(client.clone(), home?).get_opt(INSTALLATION).await;
+            found.map_err(|error| Unread::of("get rampmeter's Deployment", error))
+        };
+        let own_pods = ListParams::default().labels(&format!("app.kubernetes.io/name={INSTALLATION}"));
+        let replicas = async { list_in(client, Some(home?), own_pods).await };
+        let all = ListParams::default;
+        let (controller, replicas, policies, nodes, namespaces, pods, deployments, stateful_sets, limit_ranges) = tokio::join!(
+            controller,
+            replicas,
+            policies::read(client),
+            by_name(client),
+            namespaces(client, scope),
+            pods(client, scope),
+            list_in(client, scope, all()),
+            list_in(client, scope, all()),
+            list_in(client, scope, all()),
+        );
+        if let (Some(scope), Ok(namespaces)) = (scope, &namespaces) {
+            ensure!(namespaces.contains_key(scope), "there is no namespace {scope:?}");
+        }
+        let (scope, (pods, other_pods)) = (scope.map(String::from), pods);
+        Ok(Self {
+            now,
+            scope,
+            installation,
+            controller,
+            replicas,
+            policies,
+            nodes,
+            namespaces,
+            pods,
+            other_pods,
+            deployments,
+            stateful_sets,
+            limit_ranges,
+        })
+    }
+
+    pub fn covers(&self, namespace: &str) -> bool {
+        self.scope.as_deref().is_none_or(|scope| scope == namespace)
+    }
+
+    pub fn namespace(&self, name: &str) -> Option<&Namespace> {
+        self.namespaces.as_ref().ok()?.get(name)
+    }
+
+    /// The value of a namespace's pacing label.
+    pub fn pacing(&self, namespace: &str) -> Option<&str> {
+        self.namespace(namespace)?.labels().get(PACING).map(String::as_str)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.installation.as_ref().is_ok_and(|installation| installation.is_paused)
+    }
+}
+
+pub fn namespace_of(object: &impl Resource) -> &str {
+    object.meta().namespace.as_deref().unwrap_or_default()
+}
+
+async fn server_time(client: &Client) -> Result<Timestamp> {
+    let request = Request::new("").get("version", &GetParams::default())?;
+    let response = client.send(request.map(Into::into)).await.map_err(explain)?;
+    ensure!(response.status() != 401, "the API server does not accept your credentials");
+    let date = response.headers().get("date").and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
+    Ok(date.unwrap_or_else(Timestamp::now))
+}
+
+pub async fn list_in<K>(client: &Client, namespace: Option<&str>, params: ListParams) -> Read<Vec<K>>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    let api = namespace.map_or_else(|| Api::all(client.clone()), |name| Api::namespaced(client.clone(), name));
+    let request = format!("list {} in {}", K::plural(&()), namespace.unwrap_or("all namespaces"));
+    list_all(&api, params).await.map_err(|error| Unread::of(&request, error))
+}
+
+async fn by_name<K>(client: &Client) -> Read<BTreeMap<String, K>>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    let listed = list_all(&Api::<K>::all(client.clone()), ListParams::default()).await;
+    let objects = listed.map_err(|error| Unread::of(&format!("list {}", K::plural(&())), error))?;
+    Ok(objects.into_iter().map(|object| (object.name_any(), object)).collect())
+}
+
+async fn namespaces(client: &Client, scope: Option<&str>) -> Read<BTreeMap<String, Namespace>> {
+    match (by_name(client).await, scope) {
+        (Err(Unread::Forbidden(_)), Some(name)) => {
+            let found = Api::all(client.clone()).get_opt(name).await;
+            let found = found.map_err(|error| Unread::of(&format!("get the namespace {name}"), error))?;
+            Ok(found.into_iter().map(|namespace| (name.to_owned(), namespace)).collect())
+        }
+        (all, _) => all,
+    }
+}
+
+async fn pods(client: &Client, scope: Option<&str>) -> (Read<Vec<Pod>>, Read<()>) {
+    let list = |namespace| list_in(client, namespace, ListParams::default().fields(UNFINISHED_ON_A_NODE));
+    match list(None).await {
+        Err(why @ Unread::Forbidden(_)) if scope.is_some() => (list(scope).await, Err(why)),
+        all => (all, Ok(())),
+    }
+}
