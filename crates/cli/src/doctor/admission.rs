@@ -11,6 +11,7 @@ use kube::{Api, Client, ResourceExt};
 use rampmeter_api::names::{DISABLED, PACING};
 use rampmeter_api::pod;
 
+use self::samples::Samples;
 use super::command::Command;
 use super::finding::{Check, Finding, Object, Read, Unread, some_of};
 use super::namespaces::is_paced;
@@ -41,25 +42,29 @@ pub async fn check(client: &Client, survey: &Survey) -> Read<Vec<Finding>> {
     let trials = stream::iter(names).map(|name| async move {
         let (pods, dry_run) =
             (Api::namespaced(client.clone(), name), PostParams { dry_run: true, field_manager: None });
-        (name, try_all(samples::of(survey, name), async |pod| pods.create(&dry_run, pod).await).await)
+        (name, try_all(Samples::of(survey, name), async |pod| pods.create(&dry_run, pod).await).await)
     });
     Ok(judge(survey, trials.buffered(NAMESPACES_AT_ONCE).collect().await))
 }
 
 /// Stops at the first pod that settles the question.
-async fn try_all(pods: Vec<Pod>, create: impl AsyncFn(&Pod) -> kube::Result<Pod>) -> Outcome {
-    let mut unsettled = None;
-    for pod in pods {
+async fn try_all(Samples { own, plain }: Samples, create: impl AsyncFn(&Pod) -> kube::Result<Pod>) -> Outcome {
+    for pod in own {
+        // It may be exempt, so its getting no waiter shows nothing.
         match try_one(pod, &create).await {
-            // A namespace's own pod may be exempt, so a later and plainer one has the last word.
-            outcome @ (Outcome::NotInjected | Outcome::Refused(_)) => {
-                let is_weaker = matches!((&unsettled, &outcome), (Some(Outcome::NotInjected), Outcome::Refused(_)));
-                unsettled = if is_weaker { unsettled } else { Some(outcome) };
-            }
+            Outcome::NotInjected | Outcome::Refused(_) => {}
             settled => return settled,
         }
     }
-    unsettled.unwrap_or(Outcome::NotInjected)
+    let [bare, sized] = plain;
+    match try_one(bare, &create).await {
+        // The second try also gets past a default memory limit that exempts the first, and one slow webhook call.
+        first @ (Outcome::NotInjected | Outcome::Refused(_)) => match try_one(sized, &create).await {
+            Outcome::Refused(_) => first,
+            second => second,
+        },
+        settled => settled,
+    }
 }
 
 async fn try_one(mut pod: Pod, create: &impl AsyncFn(&Pod) -> kube::Result<Pod>) -> Outcome {
@@ -95,7 +100,8 @@ fn judge(survey: &Survey, outcomes: Vec<(&str, Outcome)>) -> Vec<Finding> {
                 format!("Let that policy allow the init container rampmeter, or take {PACING} off the namespace."),
             ))),
             Outcome::Refused(words) => findings.push(about(
-                Check::Admission.skipped(format!("No trial pod is admitted, even without the waiter: {words}")),
+                Check::Admission
+                    .skipped(format!("The dry runs show nothing, since a plain pod is refused too: {words}")),
             )),
         }
     }
@@ -144,22 +150,24 @@ mod tests {
         }
     }
 
-    async fn outcome(names: &[&str]) -> Outcome {
-        try_all(names.iter().map(|name| from(json!({"metadata": {"name": name}}))).collect(), api_server).await
+    async fn outcome(own: &str, plain: [&str; 2]) -> Outcome {
+        let pod = |name: &str| from(json!({"metadata": {"name": name}}));
+        try_all(Samples { own: vec![pod(own)], plain: plain.map(pod) }, api_server).await
     }
 
     #[tokio::test]
     async fn the_waiter_is_blamed_only_for_what_passes_without_it() {
-        assert_eq!(outcome(&["teamless", "unknown-image"]).await, Outcome::WaiterRefused("unknown image".into()));
-        assert_eq!(outcome(&["teamless"]).await, Outcome::Refused("a pod needs a team".into()));
-        assert_eq!(outcome(&["unlucky"]).await, Outcome::Refused("etcd is busy".into()));
-        assert_eq!(outcome(&["stranger", "good"]).await, Outcome::NoRight);
+        assert_eq!(outcome("unknown-image", ["good"; 2]).await, Outcome::WaiterRefused("unknown image".into()));
+        assert_eq!(outcome("teamless", ["teamless"; 2]).await, Outcome::Refused("a pod needs a team".into()));
+        assert_eq!(outcome("unlucky", ["unlucky"; 2]).await, Outcome::Refused("etcd is busy".into()));
+        assert_eq!(outcome("stranger", ["good"; 2]).await, Outcome::NoRight);
     }
 
     #[tokio::test]
-    async fn an_exempt_or_refused_pod_does_not_speak_for_its_namespace() {
-        assert_eq!(outcome(&["exempt", "teamless", "good"]).await, Outcome::Injected);
-        assert_eq!(outcome(&["teamless", "exempt", "teamless"]).await, Outcome::NotInjected);
+    async fn only_a_plain_pod_shows_that_injection_is_off() {
+        assert_eq!(outcome("untouched", ["teamless", "good"]).await, Outcome::Injected);
+        assert_eq!(outcome("untouched", ["teamless"; 2]).await, Outcome::Refused("a pod needs a team".into()));
+        assert_eq!(outcome("teamless", ["untouched", "teamless"]).await, Outcome::NotInjected);
     }
 
     #[test]

@@ -8,15 +8,16 @@ use rampmeter_api::pod;
 
 use super::command::Command;
 use super::finding::{Check, Finding, Object, Read};
-use super::starts;
+use super::starts::{self, NodeStarts};
 use super::survey::{Survey, namespace_of};
 
 const REMEDY: &str = "If it is only slow, give it a longer startup probe, a StartPolicy's spec.minPatience or a higher \
                       CPU limit. Its log shows how far it got:";
 
 pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
+    let is_reported = |node: &NodeStarts| survey.other_pods.is_ok() && node.is_stampeding();
     let mut worst = BTreeMap::<Object, Finding>::new();
-    for node in starts::by_node(survey)?.values().filter(|node| !node.is_stampeding()) {
+    for node in starts::by_node(survey)?.values().filter(|node| !is_reported(node)) {
         for (start, kill) in node.killed().filter(|(start, _)| survey.covers(namespace_of(start.pod))) {
             let (name, patience) = (start.pod.name_any(), kill.patience_seconds);
             let was_alone = survey.other_pods.is_ok() && !node.was_crowded(start, kill);
@@ -33,7 +34,7 @@ pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
         }
     }
     Ok(Check::Probes
-        .ok_if_none(worst.into_values().collect(), "No pod is being killed by its probes for its own slowness."))
+        .ok_if_none(worst.into_values().collect(), "Outside a stampede, no pod is being killed by its probes."))
 }
 
 fn workload(pod: &Pod) -> Object {

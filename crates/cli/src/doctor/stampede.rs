@@ -26,14 +26,15 @@ pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
 }
 
 fn judge(survey: &Survey, node: &NodeStarts) -> Option<Finding> {
+    let unpaced: Vec<_> = node.staying().filter(|start| start.is_at_risk && pod::waiter(start.pod).is_none()).collect();
     if node.is_stampeding() {
-        let pods: Vec<_> = node.killed().map(|(start, _)| start.pod).collect();
-        let message =
-            format!("{} are being killed by their probes while starts share the CPU.", count(pods.len(), "pod"));
+        let killed = count(node.killed().count(), "pod");
+        let message = format!("{killed} are being killed by their probes while starts share the CPU.");
+        // Those that have not been killed yet are next.
+        let next = unpaced.into_iter().filter(|start| start.kill.is_none());
+        let pods: Vec<_> = node.killed().map(|(start, _)| start).chain(next).map(|start| start.pod).collect();
         return Some(replace(survey, node.cores.is_some(), message, &pods));
     }
-    let unpaced = node.starts.iter().filter(|start| start.is_under_way && pod::waiter(start.pod).is_none());
-    let unpaced: Vec<_> = unpaced.filter(|start| start.pod.metadata.deletion_timestamp.is_none()).collect();
     let demand: f64 = unpaced.iter().map(|start| start.cores).sum();
     (unpaced.len() >= CROWD && demand >= OVERLOAD * node.cores?).then(|| {
         let message = format!("{} unpaced pods are starting at once, and may miss their probes.", unpaced.len());
@@ -82,7 +83,7 @@ fn replace(survey: &Survey, is_certain: bool, message: String, pods: &[&Pod]) ->
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::doctor::finding::Level;
@@ -121,16 +122,26 @@ mod tests {
         assert!(finding.remedy.unwrap().contains("kube-system/dns, shop/bare, shop/job"));
     }
 
+    fn on_its_first_start(name: &str, is_paced: bool) -> Value {
+        let mut pod = killed_pod("shop", name, 0);
+        pod["status"]["containerStatuses"] = json!([{"name": "app", "state": {"running": {"startedAt": ago(5)}}}]);
+        if !is_paced {
+            pod["spec"]["initContainers"] = json!([]);
+        }
+        pod
+    }
+
+    #[test]
+    fn unpaced_pods_that_are_yet_to_be_killed_are_replaced_too() {
+        let killed = ["a", "b"].map(|name| killed_pod("shop", name, 10));
+        let survey =
+            with_pods(killed.into_iter().chain([on_its_first_start("c", false), on_its_first_start("d", true)]));
+        assert_eq!(check(&survey).unwrap()[0].commands[0].line(&[]), "kubectl delete pod -n shop a b c");
+    }
+
     #[test]
     fn a_crowd_that_is_not_paced_is_a_warning_before_any_kill() {
-        let crowd = |is_paced: bool| {
-            let mut pod = killed_pod("shop", "web", 0);
-            pod["status"]["containerStatuses"] = json!([{"name": "app", "state": {"running": {"startedAt": ago(5)}}}]);
-            if !is_paced {
-                pod["spec"]["initContainers"] = json!([]);
-            }
-            levels(check(&with_pods(vec![pod; 6])))
-        };
+        let crowd = |is_paced| levels(check(&with_pods(vec![on_its_first_start("web", is_paced); 6])));
         assert_eq!((crowd(false), crowd(true)), (vec![Level::Warning], vec![Level::Ok]));
     }
 }

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Affinity, Pod, PodTemplateSpec};
 use kube::api::ObjectMeta;
+use rampmeter_api::pod::has_opted_out;
 use serde_json::{Value, json};
 
 use crate::doctor::survey::{Survey, namespace_of};
@@ -15,13 +16,23 @@ pub fn supported_nodes(survey: &Survey) -> Option<&Affinity> {
     survey.controller.as_ref().ok()?.as_ref()?.spec.as_ref()?.template.spec.as_ref()?.affinity.as_ref()
 }
 
-pub fn of(survey: &Survey, namespace: &str) -> Vec<Pod> {
-    let deployments = survey.deployments.iter().flatten().filter(|own| namespace_of(*own) == namespace);
-    let own = deployments.filter_map(|own| Some(own.spec.as_ref()?.template.clone())).take(OWN_TEMPLATES);
-    // A LimitRange may refuse any size that we pick, and a quota refuses a pod with none.
-    let size = json!({"cpu": "100m", "memory": "128Mi"});
-    let plain = [json!({}), json!({"requests": size, "limits": size})].map(|size| plain(survey, namespace, size));
-    own.chain(plain).map(pod).collect()
+pub struct Samples {
+    pub own: Vec<Pod>,
+    /// Without resources and with them: a LimitRange may refuse any size that we pick, and a quota a pod with none.
+    pub plain: [Pod; 2],
+}
+
+impl Samples {
+    pub fn of(survey: &Survey, namespace: &str) -> Self {
+        let deployments = survey.deployments.iter().flatten().filter(|own| namespace_of(*own) == namespace);
+        let own = deployments.filter_map(|own| Some(pod(own.spec.as_ref()?.template.clone())));
+        let size = json!({"cpu": "100m", "memory": "128Mi"});
+        Self {
+            own: own.filter(|pod| !has_opted_out(pod)).take(OWN_TEMPLATES).collect(),
+            plain: [json!({}), json!({"requests": size, "limits": size})]
+                .map(|size| pod(plain(survey, namespace, size))),
+        }
+    }
 }
 
 fn pod(template: PodTemplateSpec) -> Pod {
