@@ -60,7 +60,7 @@ fn stops_and_resumes(cluster: &Cluster, image: &str, cause: &str) -> Result<()> 
 }
 
 /// Returns once the tenant's pods have to meet `rule`, which a light pod with a waiter doesn't.
-fn demand(tenant: Tenant, rule: &str, message: &str) -> Result<()> {
+pub fn demand(tenant: Tenant, rule: &str, message: &str) -> Result<()> {
     let object = |kind: &str, spec| {
         let metadata = json!({"name": tenant.namespace});
         json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec})

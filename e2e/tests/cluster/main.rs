@@ -7,6 +7,7 @@ mod api_faults;
 mod api_proxy;
 mod brakes;
 mod controller_faults;
+mod doctor;
 mod guards;
 mod harness;
 mod https;
