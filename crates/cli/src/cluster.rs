@@ -40,6 +40,12 @@ impl Arguments {
         config.read_timeout = Some(TIMEOUT);
         Ok(Client::try_from(config)?)
     }
+
+    /// The flags that aim kubectl, or another verb, at the same cluster.
+    pub fn flags(&self) -> Vec<String> {
+        let kubeconfig = self.kubeconfig.iter().map(|file| format!("--kubeconfig={}", file.display()));
+        kubeconfig.chain(self.context.iter().map(|context| format!("--context={context}"))).collect()
+    }
 }
 
 pub fn block_on(verb: impl Future<Output = Result<()>>) -> Result<()> {
@@ -74,6 +80,14 @@ pub async fn list_each<K: Clone + DeserializeOwned + Debug>(
             return Ok(());
         }
     }
+}
+
+pub async fn list_all<K: Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    selection: ListParams,
+) -> kube::Result<Vec<K>> {
+    let mut objects = Vec::new();
+    list_each(api, selection, |object| objects.push(object)).await.map(|()| objects)
 }
 
 /// Names go into paths and selectors, where other characters have a meaning.

@@ -72,7 +72,6 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let options = Options {
         namespace: arguments.namespace,
         pod_name: arguments.pod_name,
-
         node_selector: arguments.node_selector,
         image: Image {
             reference: arguments.waiter_image,

@@ -1,7 +1,9 @@
 //! The one binary: waiter, controller and command line tool.
 
 mod cluster;
+mod completions;
 mod controller;
+mod doctor;
 mod duration;
 mod output;
 mod pause;
@@ -15,7 +17,7 @@ mod why;
 use std::io;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Starts Kubernetes pods as fast as their node can finish them.
 #[derive(Parser)]
@@ -25,6 +27,8 @@ enum Verb {
     Status(status::Arguments),
     /// Say what holds a pod, why it went, or why it is not paced.
     Why(why::Arguments),
+    /// Check the installation, the namespaces, the workloads and the nodes, and say what to do.
+    Doctor(doctor::Arguments),
     /// Let held pods go at once. Works with the controller down.
     Release(release::Arguments),
     /// Switch pacing off for the whole cluster, and let every held pod go.
@@ -33,6 +37,8 @@ enum Verb {
     Resume(cluster::Arguments),
     /// Check that the API server reaches the webhook.
     Verify(verify::Arguments),
+    /// Print a shell's completions, as in `source <(rampmeter completions bash)`.
+    Completions(completions::Arguments),
     /// Run the controller and its webhook. The chart does this.
     Controller(controller::Arguments),
     /// Hold this pod until its turn. The injected init container does this.
@@ -43,10 +49,12 @@ fn main() -> ExitCode {
     let outcome = match Verb::try_parse().unwrap_or_else(wait::reject_arguments) {
         Verb::Status(arguments) => cluster::block_on(status::run(arguments)),
         Verb::Why(arguments) => cluster::block_on(why::run(arguments)),
+        Verb::Doctor(arguments) => cluster::block_on(doctor::run(arguments)),
         Verb::Release(arguments) => cluster::block_on(release::run(arguments)),
         Verb::Pause(arguments) => cluster::block_on(pause::run(arguments, true)),
         Verb::Resume(arguments) => cluster::block_on(pause::run(arguments, false)),
         Verb::Verify(arguments) => cluster::block_on(verify::run(arguments)),
+        Verb::Completions(arguments) => completions::run(arguments, Verb::command()),
         Verb::Controller(arguments) => cluster::block_on(controller::run(arguments)),
         Verb::Wait(arguments) => wait::run(arguments),
     };

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::extract::State;
@@ -10,13 +10,14 @@ use json_patch::Patch;
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
-use rampmeter_api::inject::{Surroundings, inject};
+use rampmeter_api::inject::{Exemption, Surroundings, inject};
 use rampmeter_api::names::PROBE;
 use rampmeter_api::pod;
 use rampmeter_core::{Millis, SECOND};
 use serde_json::{Value, json};
 
 use crate::clock;
+use crate::metrics::METRICS;
 use crate::watches::View;
 
 /// A pod can be here before its Job is, or before the labels of its namespace.
@@ -25,6 +26,33 @@ const WATCH_LAG: Duration = Duration::from_millis(250);
 const BACKLOG_WINDOW: Millis = 20 * SECOND;
 
 type Review = Json<AdmissionReview<DynamicObject>>;
+
+#[derive(Debug, thiserror::Error)]
+enum NoWaiter {
+    #[error("the controller never waits for itself")]
+    OwnNamespace,
+    #[error("its Job has a deadline or a failure policy")]
+    ExemptJob,
+    #[error(transparent)]
+    Exempt(#[from] Exemption),
+    #[error("pacing is paused")]
+    Paused,
+    #[error("the waiter could keep it from starting")]
+    Guarded,
+    #[error("it can't be read: {0}")]
+    Unreadable(#[from] serde_json::Error),
+}
+
+impl NoWaiter {
+    fn outcome(&self) -> &'static str {
+        match self {
+            Self::OwnNamespace | Self::ExemptJob | Self::Exempt(_) => "exempt",
+            Self::Paused => "paused",
+            Self::Guarded => "guarded",
+            Self::Unreadable(_) => "unreadable",
+        }
+    }
+}
 
 pub struct Injector {
     view: Arc<View>,
@@ -54,18 +82,18 @@ impl Injector {
         self.view.lock().jobs.get(namespace, &job.name) != Some(&false)
     }
 
-    async fn patch(&self, namespace: &str, pod: &Pod) -> Result<Patch, String> {
+    async fn patch(&self, namespace: &str, pod: &Pod) -> Result<Patch, NoWaiter> {
         let options = &self.view.options;
         if namespace == options.namespace {
-            return Err("the controller never waits for itself".into());
+            return Err(NoWaiter::OwnNamespace);
         }
         let seen = self.view.until(|cluster| cluster.pacing(namespace).is_some());
         let _ = tokio::time::timeout(WATCH_LAG, seen).await;
         if self.is_in_exempt_job(namespace, pod).await {
-            return Err("its Job has a deadline or a failure policy".into());
+            return Err(NoWaiter::ExemptJob);
         }
         let (minimums, foreign_nodes) = match self.view.lock() {
-            cluster if cluster.paused == Some(true) => return Err("pacing is paused".into()),
+            cluster if cluster.paused == Some(true) => return Err(NoWaiter::Paused),
             cluster => {
                 (cluster.minimums.in_namespace(namespace).cloned().collect::<Vec<_>>(), cluster.foreign_nodes.clone())
             }
@@ -79,9 +107,9 @@ impl Injector {
             first_ticket: terms.first_ticket(self.join_backlog(), options.max_wait),
             min_patience: terms.min_patience(),
         };
-        let patch = inject(pod, &around).map_err(|exemption| exemption.to_string())?;
+        let patch = inject(pod, &around)?;
         let is_admitted = pod::waiter(pod).is_some() || self.view.lock().guards.admit(namespace, pod);
-        if is_admitted { Ok(patch) } else { Err("the waiter could keep it from starting".into()) }
+        if is_admitted { Ok(patch) } else { Err(NoWaiter::Guarded) }
     }
 }
 
@@ -105,15 +133,22 @@ const UNREADABLE: (axum::http::StatusCode, &str) = (axum::http::StatusCode::BAD_
 type Answer = Result<Review, (axum::http::StatusCode, &'static str)>;
 
 pub async fn pod_created(State(injector): State<Arc<Injector>>, Json(review): Json<Value>) -> Answer {
+    let began = Instant::now();
     let (request, object) = open(review).ok_or(UNREADABLE)?;
     let namespace = request.namespace.as_deref().unwrap_or_default();
-    let patch = match serde_json::from_value::<Pod>(object) {
-        Ok(pod) => injector.patch(namespace, &pod).await.inspect_err(|reason| {
-            let name = pod.metadata.name.as_ref().or(pod.metadata.generate_name.as_ref());
-            tracing::info!(namespace, pod = name, "no waiter: {reason}");
-        }),
-        Err(error) => Err(error.to_string()).inspect_err(|error| tracing::warn!(namespace, error, "unreadable pod")),
+    let name = ["name", "generateName"].iter().find_map(|field| object["metadata"][field].as_str()).map(String::from);
+    // A webhook that is called again has counted the pod already.
+    let (is_repeat, patch) = match serde_json::from_value::<Pod>(object) {
+        Ok(pod) => (pod::waiter(&pod).is_some(), injector.patch(namespace, &pod).await),
+        Err(error) => (false, Err(error.into())),
     };
+    if let Err(reason) = &patch {
+        tracing::info!(namespace, pod = name, "no waiter: {reason}");
+    }
+    if !is_repeat && !request.dry_run {
+        METRICS.admissions.of(patch.as_ref().map_or_else(NoWaiter::outcome, |_| "injected")).inc();
+    }
+    METRICS.admission_duration.observe(began.elapsed().as_secs_f64());
     Ok(allow(&request, patch.ok()))
 }
 

@@ -20,9 +20,11 @@ use rampmeter_core::{MINUTE, Millis, SECOND};
 use serde_json::json;
 use tokio::sync::watch as signal;
 
+use crate::metrics::METRICS;
 use crate::request::{PATIENT, RequestError, within};
 use crate::{clock, watch};
 use identity::Identity;
+pub use identity::verify_certificate;
 
 const RESYNC: Millis = 60 * MINUTE;
 /// Bounds the rate of a fight with another tool over the `caBundle`.
@@ -80,6 +82,7 @@ impl Keeper {
             Some(tls) => tls.reload_from_config(config),
             None => *tls = Some(RustlsConfig::from_config(config)),
         });
+        METRICS.certificate_expiry.set(identity.expiry(&self.host).unwrap_or_default() as i64);
         self.served = Some(identity);
         Ok(())
     }

@@ -54,6 +54,7 @@ impl Announcer {
                 };
                 self.tell(about, "Held", format!("Held because {}: {queue}.{turn}", hold.cause()));
             }
+            Notice::Left(_) => {}
             Notice::WouldHold { reason, starting } => {
                 let message = format!("Would have been held because {}: {starting} starting.", reason.cause());
                 self.tell(about, "WouldHold", message);

@@ -13,6 +13,7 @@ use rampmeter_core::{MINUTE, PodId};
 
 use crate::clock::{draw, now};
 use crate::events::{About, Announcer};
+use crate::metrics::METRICS;
 
 pub struct Guards {
     image: String,
@@ -68,6 +69,7 @@ impl Guards {
     fn observe(&mut self, id: &PodId, health: Option<WaiterHealth>) {
         let was_stopped = self.image_guard.fault().is_some();
         let is_caught = self.image_guard.observe(now(), id, health, draw());
+        METRICS.injection_stopped.set(self.image_guard.fault().is_some().into());
         let image = &self.image;
         match self.image_guard.fault() {
             Some(cause) if is_caught => {

@@ -9,6 +9,7 @@ mod disruption;
 mod events;
 mod guards;
 mod lease;
+mod metrics;
 mod mirror;
 mod outbox;
 mod pacing;
@@ -31,6 +32,8 @@ use rampmeter_core::Millis;
 use tokio::sync::{mpsc, watch as signal};
 use tokio::task::JoinSet;
 
+pub use certificate::verify_certificate;
+
 /// How long a stopping replica goes on serving, while its address is taken out of the Service.
 const DRAIN: Duration = Duration::from_secs(3);
 const INPUTS_QUEUED: usize = 1024;
@@ -40,7 +43,6 @@ pub struct Options {
     /// Where the controller itself runs.
     pub namespace: String,
     pub pod_name: String,
-
     pub node_selector: BTreeMap<String, String>,
     pub image: Image,
     pub max_wait: Millis,
@@ -65,13 +67,12 @@ pub async fn run(mut config: Config, options: Options, stop: impl Future<Output 
     let client = Client::try_from(config).map_err(|error| Error::Client(error.into()))?;
     let mut tasks = JoinSet::<Result<(), Error>>::new();
     let ready = Arc::new(AtomicBool::new(false));
-    tasks.spawn(server::health(options.health_port, ready.clone()));
-
     let (term, leadership) = lease::channel();
     let (announcer, announcements) = events::channel(&options);
     let (inputs, received) = mpsc::channel(INPUTS_QUEUED);
     let (tls, served_tls) = signal::channel(None);
     let view = Arc::new(watches::View::new(options.clone(), announcer.clone()));
+    tasks.spawn(server::health(options.health_port, ready.clone(), view.clone(), inputs.clone()));
     tasks.spawn(forever(events::write(client.clone(), announcements, leadership.clone())));
     tasks.spawn(forever(certificate::keep(client.clone(), options.namespace.clone(), tls)));
     tasks.spawn(forever(statuses::keep(client.clone(), view.clone(), inputs.clone(), leadership.clone())));

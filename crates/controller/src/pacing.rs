@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use kube::Client;
 use rampmeter_api::pod::BadStartupCpu;
-
 use rampmeter_core::jitter::{self, Backoff};
-use rampmeter_core::{Action, DepartedStart, Labels, Millis, Pacer, Pod, PodId, Policy, SECOND, Stage};
+use rampmeter_core::{Action, DepartedStart, Labels, Millis, Order, Pacer, Pod, PodId, Policy, SECOND, Stage, Tally};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::clock::{self, now};
 use crate::events::{About, Announcer};
 use crate::lease::Leadership;
+use crate::metrics::METRICS;
 use crate::outbox::Outbox;
 use crate::request::RequestError;
 use crate::statuses::Outlooks;
@@ -40,6 +40,8 @@ pub enum Input {
     PolicyGone(String),
     /// It is answered only once the counts can be trusted.
     AskOutlooks(oneshot::Sender<Outlooks>),
+    /// Brings the metrics of pods up to date.
+    Tally(oneshot::Sender<()>),
 }
 
 struct Driver {
@@ -47,6 +49,7 @@ struct Driver {
     outbox: Outbox,
     view: Arc<View>,
     announcer: Announcer,
+    leadership: Leadership,
     /// Set while the API server is failing: nothing is decided before then.
     resting_until: Option<Millis>,
     backoff: Backoff,
@@ -64,12 +67,13 @@ pub async fn run(
         outbox: Outbox::new(client),
         view,
         announcer,
+        leadership: leadership.clone(),
         resting_until: None,
         backoff: Backoff::new(SECOND / 4, 4 * SECOND),
     };
     let mut received = Vec::new();
     loop {
-        let wakeup = driver.act(leadership.may_write());
+        let wakeup = driver.act();
         tokio::select! {
             1.. = inputs.recv_many(&mut received, INPUTS_A_ROUND) => received.drain(..).for_each(|i| driver.take(i)),
             Some((pod, result)) = driver.outbox.next_outcome() => driver.written(&pod, result),
@@ -93,7 +97,9 @@ impl Driver {
                 }
                 if let Some(notice) = self.pacer.pod_changed(now(), revision, *pod)
                     && (has_waiter || self.view.lock().pacing(&id.namespace) == Some(Pacing::Observe))
+                    && self.leadership.may_write()
                 {
+                    METRICS.count(&notice);
                     self.announcer.notice(id, notice);
                 }
             }
@@ -109,13 +115,19 @@ impl Driver {
             Input::PolicyGone(name) => self.pacer.policy_gone(now(), &name),
             Input::AskOutlooks(reply) if self.pacer.is_synced() => drop(reply.send(self.pacer.policy_outlooks(now()))),
             Input::AskOutlooks(_) => {}
+            Input::Tally(done) => {
+                let leads = self.leadership.may_write();
+                METRICS.leader.set(leads.into());
+                METRICS.set_tally(&if leads { self.pacer.tally(now()) } else { Tally::default() });
+                let _ = done.send(());
+            }
         }
     }
 
     /// Returns when to act again.
-    fn act(&mut self, may_write: bool) -> Option<Millis> {
+    fn act(&mut self) -> Option<Millis> {
         let resting_until = self.resting_until.filter(|&until| now() < until);
-        if !may_write || resting_until.is_some() {
+        if !self.leadership.may_write() || resting_until.is_some() {
             // By the time that they could be written they would be stale, and would arrive together.
             for pod in self.outbox.abandon() {
                 self.pacer.write_failed(now(), &pod, 0);
@@ -126,6 +138,9 @@ impl Driver {
             match action {
                 Action::Write { pod, ticket } => {
                     tracing::debug!(namespace = %pod.namespace, pod = %pod.name, ticket = %ticket.to_text());
+                    if let (Order::Go, Some(reason)) = (ticket.order, ticket.reason) {
+                        METRICS.releases.of(reason).inc();
+                    }
                     self.outbox.put(pod, ticket);
                 }
                 Action::Notify { pod, notice } => self.announcer.notice(pod, notice),
@@ -137,11 +152,14 @@ impl Driver {
 
     fn written(&mut self, pod: &PodId, result: Result<(), RequestError>) {
         let Err(error) = result else {
+            METRICS.ticket_writes.of("written").inc();
             self.resting_until = None;
             return self.backoff.reset();
         };
         let is_gone = error.code() == Some(404);
         let is_passing = error.is_transient() || error.code() == Some(409);
+        let result = [(is_gone, "gone"), (is_passing, "failed")].into_iter().find(|&(applies, _)| applies);
+        METRICS.ticket_writes.of(result.map_or("refused", |(_, result)| result)).inc();
         if !is_gone {
             tracing::warn!(namespace = %pod.namespace, pod = %pod.name, %error, "a ticket was not written");
         }

@@ -12,6 +12,7 @@ use rampmeter_core::{MINUTE, Millis, SECOND};
 use crate::clock;
 use crate::events::{About, Announcer};
 use crate::lease::Leadership;
+use crate::metrics::METRICS;
 use crate::request::{PATIENT, RequestError, within};
 
 /// Enough to have met each of a few API servers and replicas.
@@ -58,9 +59,10 @@ pub async fn until_reached(client: &Client, namespace: &str, limit: Millis) -> R
 pub(crate) async fn repeat(client: Client, namespace: String, leadership: Leadership, announcer: Announcer) {
     loop {
         clock::pause(MINUTE).await;
-        if leadership.may_write()
-            && let Err(error @ ProbeError::Unreachable) = until_reached(&client, &namespace, 3 * SECOND).await
-        {
+        let outcome =
+            if leadership.may_write() { until_reached(&client, &namespace, 3 * SECOND).await } else { Ok(()) };
+        METRICS.webhook_unreachable.set(matches!(outcome, Err(ProbeError::Unreachable)).into());
+        if let Err(error @ ProbeError::Unreachable) = outcome {
             tracing::error!("{error}");
             announcer.warn(About::Controller, "WebhookUnreachable", error.to_string());
         }

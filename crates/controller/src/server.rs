@@ -1,22 +1,28 @@
-//! The two listeners: the webhook over TLS, and plain health checks that work before there is a certificate.
+//! The two listeners: the webhook over TLS, and plain health checks and metrics, which work before there is a certificate.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum_server::tls_rustls::RustlsConfig;
-use tokio::sync::watch as signal;
+use tokio::sync::{mpsc, oneshot, watch as signal};
 
 use crate::Error;
 use crate::admission::{self, Injector};
+use crate::metrics::METRICS;
+use crate::pacing::Input;
 use crate::watches::View;
 
 /// The API server accepts objects of up to 3 MiB.
 const LARGEST_BODY: usize = 4 << 20;
+const LONGEST_TALLY: Duration = Duration::from_secs(1);
 
 /// On both IP families where the kernel has IPv6, since a cluster may use either.
 fn listen(port: u16) -> std::io::Result<TcpListener> {
@@ -26,12 +32,34 @@ fn listen(port: u16) -> std::io::Result<TcpListener> {
     Ok(listener)
 }
 
-pub async fn health(port: u16, ready: Arc<AtomicBool>) -> Result<(), Error> {
+async fn scrape(view: &View, inputs: &mpsc::Sender<Input>) -> impl IntoResponse + use<> {
+    let (done, tallied) = oneshot::channel();
+    // A driver that is swamped must not hide the other figures.
+    if inputs.try_send(Input::Tally(done)).is_ok() {
+        let _ = tokio::time::timeout(LONGEST_TALLY, tallied).await;
+    }
+    let cluster = view.lock();
+    let usable = cluster.policies.usable().count() as i64;
+    METRICS.policies.of("usable").set(usable);
+    METRICS.policies.of("unusable").set(cluster.policies.all().count() as i64 - usable);
+    METRICS.paused.set((cluster.paused == Some(true)).into());
+    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], METRICS.text())
+}
+
+pub async fn health(
+    port: u16,
+    ready: Arc<AtomicBool>,
+    view: Arc<View>,
+    inputs: mpsc::Sender<Input>,
+) -> Result<(), Error> {
     let readiness = async move || match ready.load(Ordering::Relaxed) {
         true => (StatusCode::OK, "ready"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "waiting for the first sync or the certificate"),
     };
-    let routes = Router::new().route("/healthz", get("alive")).route("/readyz", get(readiness));
+    let routes = Router::new()
+        .route("/healthz", get("alive"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(async move || scrape(&view, &inputs).await));
     let serve = async { axum_server::from_tcp(listen(port)?)?.serve(routes.into_make_service()).await };
     serve.await.map_err(|error| Error::Serve(port, error))
 }

@@ -127,7 +127,8 @@ impl Node {
         {
             self.latency.waiter_left_after(now - entry.ticket_since);
         }
-        if let Some(report) = report.filter(|_| live && was_waiting && has_left) {
+        let fresh_report = report.filter(|_| live && was_waiting && has_left);
+        if let Some(report) = fresh_report {
             self.seen_load(now.saturating_sub(STATUS_LAG), report);
         }
         let mut notice = None;
@@ -137,7 +138,7 @@ impl Node {
         if let Stage::Running { ready_after: Some(took), .. } = stage {
             self.finish_start(now, &id, took, profiles);
         }
-        notice
+        notice.or(fresh_report.map(Notice::Left))
     }
 
     pub fn remove(&mut self, now: Millis, id: &PodId, profiles: &mut Profiles, rules: &mut Rules) {

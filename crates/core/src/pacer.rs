@@ -10,7 +10,8 @@ use crate::node::{Node, Settings};
 use crate::rules::Rules;
 use crate::wakeups::Wakeups;
 use crate::{
-    DepartedStart, Hold, Labels, Millis, NodeOutlook, Pod, PodId, Policy, PolicyOutlook, Reason, Stage, Tally, Ticket,
+    DepartedStart, Hold, Labels, Millis, NodeOutlook, Pod, PodId, Policy, PolicyOutlook, Reason, Report, Stage, Tally,
+    Ticket,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +31,7 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     Held(Hold),
+    Left(Report),
     /// A pod with no waiter began when one with a waiter would have been held.
     WouldHold {
         reason: Reason,

@@ -138,6 +138,17 @@ pub enum Went {
     Other,
 }
 
+impl Went {
+    pub const ALL: [Self; 5] = [Self::Ticket, Self::Idle, Self::SelfPaced, Self::Deadline, Self::Fault];
+}
+
+/// As it is spelt in a report.
+impl std::fmt::Display for Went {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
 impl Report {
     pub fn new(went: Went, waited_ms: Millis) -> Self {
         Self { went, waited_ms, busy_millicores: None, saturated_ms: 0, released_for: None, held_for: None }

@@ -104,7 +104,8 @@ fn scrape_as_the_service_monitor_says<'a>(cluster: &'a Cluster, rules: &Value) -
     let monitor = cluster.get(&["--namespace=rampmeter", "servicemonitor", "rampmeter"])?["spec"].take();
     let endpoint = &monitor["endpoints"][0];
     let labels = monitor["selector"]["matchLabels"].as_object().context("the ServiceMonitor selects nothing")?;
-    let selector: Vec<_> = labels.iter().filter_map(|(key, value)| Some(format!("{key}={}", value.as_str()?))).collect();
+    let selector: Vec<_> =
+        labels.iter().filter_map(|(key, value)| Some(format!("{key}={}", value.as_str()?))).collect();
     // An EndpointSlice has the labels of its Service.
     let slices = cluster.get(&["--namespace=rampmeter", "endpointslices", "--selector", &selector.join(",")])?;
     let mut targets = Vec::new();

@@ -1,0 +1,76 @@
+//! StartPolicies that can't be used, and the patience that the others give.
+
+use kube::api::ListParams;
+use kube::core::DeserializeGuard;
+use kube::{Api, Client, ResourceExt};
+use rampmeter_api::policy::{StartPolicy, Unusable, compile};
+use rampmeter_core::{Labels, Millis, Policy};
+
+use super::command::Command;
+use super::finding::{Check, Finding, Object, Read, Unread};
+use super::survey::Survey;
+use crate::cluster::list_all;
+
+pub type Stored = (String, Result<Policy, Unusable>);
+
+/// Without the CRD there are none.
+pub async fn read(client: &Client) -> Read<Vec<Stored>> {
+    match list_all(&Api::<DeserializeGuard<StartPolicy>>::all(client.clone()), ListParams::default()).await {
+        Ok(policies) => Ok(policies.iter().map(|policy| (policy.name_any(), compile(policy))).collect()),
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
+        Err(error) => Err(Unread::of("list startpolicies", error)),
+    }
+}
+
+pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
+    let policies = survey.policies.as_ref()?;
+    let judge = |(name, compiled): &Stored| {
+        let fault =
+            Check::Policies.fault(format!("It is ignored. {}", compiled.as_ref().err()?), "Correct it, or delete it:");
+        Some(fault.about(Object::global("StartPolicy", name)).run(Command::kubectl(["edit", "startpolicy", name])))
+    };
+    let all_good = match policies.len() {
+        0 => "There is no StartPolicy, and none is needed.".into(),
+        number => format!("Every StartPolicy of {number} can be used."),
+    };
+    Ok(Check::Policies.ok_if_none(policies.iter().filter_map(judge).collect(), all_good))
+}
+
+/// The patience that policies give a pod with these labels, if it is injected.
+pub fn min_patience(policies: &[Stored], namespace: &Labels, pod: &Labels) -> Option<Millis> {
+    let usable = policies.iter().filter_map(|(_, compiled)| compiled.as_ref().ok());
+    usable.filter(|policy| policy.selects(namespace, pod)).filter_map(|policy| policy.min_patience).max()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::doctor::fixtures::{from, survey};
+
+    fn policy(name: &str, spec: Value) -> Stored {
+        (name.into(), compile(&from(json!({"metadata": {"name": name}, "spec": spec}))))
+    }
+
+    #[test]
+    fn only_a_policy_that_cannot_be_used_is_a_fault() {
+        let policies = Ok(vec![policy("good", json!({})), policy("bad", json!({"spread": "99h"}))]);
+        let findings = check(&Survey { policies, ..survey() }).unwrap();
+        let [finding] = &findings[..] else { panic!("{findings:?}") };
+        assert_eq!(finding.object, Some(Object::global("StartPolicy", "bad")));
+        assert!(finding.message.contains("spec.spread"));
+    }
+
+    #[test]
+    fn the_longest_patience_of_the_usable_policies_that_match_applies() {
+        let policies = [
+            policy("all", json!({"minPatience": "1m"})),
+            policy("web", json!({"minPatience": "2m", "podSelector": {"matchLabels": {"app": "web"}}})),
+            policy("bank", json!({"minPatience": "3m", "namespaceSelector": {"matchLabels": {"a": "b"}}})),
+            policy("garbled", json!({"minPatience": "5m", "podSelector": 7})),
+        ];
+        assert_eq!(min_patience(&policies, &Labels::new(), &Labels::new()), Some(60_000));
+        assert_eq!(min_patience(&policies, &Labels::new(), &from(json!({"app": "web"}))), Some(120_000));
+    }
+}
