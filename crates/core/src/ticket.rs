@@ -35,6 +35,9 @@ pub struct Ticket {
     pub place: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
+    /// On a release: what held the pod last. That can change with no ticket of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_for: Option<Reason>,
     /// Left out where it is [`DEFAULT_MAX_WAIT`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_wait_ms: Option<Millis>,
@@ -67,7 +70,16 @@ pub enum TicketError {
 
 impl Ticket {
     pub(crate) fn new(order: Order, reason: Reason) -> Self {
-        Self { version: VERSION, seq: 0, order, hold_ms: 0, place: None, reason: Some(reason), max_wait_ms: None }
+        Self {
+            version: VERSION,
+            seq: 0,
+            order,
+            hold_ms: 0,
+            place: None,
+            reason: Some(reason),
+            held_for: None,
+            max_wait_ms: None,
+        }
     }
 
     /// The hold that a pod is created with. It grows with `backlog`, the pods created just before it, which the

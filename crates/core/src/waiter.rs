@@ -98,7 +98,7 @@ impl Waiter {
                 self.hold_ends = now + ticket.hold_ms.min(LONGEST_HOLD);
                 self.ticket = Some(ticket.clone());
                 let is_telling = ticket.order != Order::Go && ticket.reason != Some(Reason::New);
-                self.held_for = ticket.reason.filter(|_| is_telling).or(self.held_for);
+                self.held_for = ticket.held_for.or(ticket.reason.filter(|_| is_telling)).or(self.held_for);
                 (self.idle_seen, self.idle_spell) = (0, 0);
                 false
             }

@@ -92,7 +92,9 @@ impl Cluster {
         helm.arg(format!("--set=image.repository={}", Dist::REPOSITORY)).arg(format!("--set=image.tag={}", Dist::TAG));
         helm.args(settings.iter().map(|setting| format!("--set={setting}")));
         // Without a node the controller never runs, so there is nothing to wait for.
-        if !self.options.without_node {
+        if self.options.without_node {
+            helm.arg("--no-hooks");
+        } else {
             self.import_image_archive(&fs::read(&dist.image_archive).context("cannot read the image archive")?)?;
             helm.args(["--wait", "--timeout=2m"]);
         }

@@ -61,7 +61,11 @@ impl Prometheus<'_> {
 
     fn query(&self, kind: &[&str], expression: &str) -> Result<Vec<Value>> {
         let mut promtool = self.cluster.command(PROMTOOL.name);
-        let printed = promtool.args(["query", "--format=json"]).args(kind).args([ADDRESS, expression]).run()?;
+        let printed = promtool
+            .args(["query", "--format=json"])
+            .args(kind)
+            .args([&format!("http://{ADDRESS}"), expression])
+            .run()?;
         serde_json::from_str(&printed).with_context(|| format!("promtool printed no list, but: {printed:.200}"))
     }
 }

@@ -40,7 +40,9 @@ impl Office<'_> {
 
     pub fn release(&mut self, entry: &mut Entry, reason: Reason) {
         entry.left_queue = self.now;
-        self.issue(entry, Ticket::new(Order::Go, reason));
+        let mut ticket = Ticket::new(Order::Go, reason);
+        ticket.held_for = Some(entry.held_for).filter(|&reason| reason != Reason::New);
+        self.issue(entry, ticket);
     }
 
     pub fn rest(&mut self, entry: &mut Entry, hold_ms: Millis, place: u32) {
