@@ -1,6 +1,7 @@
 //! Where rampmeter meets Kubernetes' objects: the public names, the CRD, injection as a pure function, and pods and nodes
 //! turned into the core's types.
 
+pub mod cgroup;
 pub mod inject;
 pub mod names;
 pub mod node;

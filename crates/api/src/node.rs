@@ -22,8 +22,11 @@ pub struct NodeFacts {
 }
 
 /// A node that can't run the waiter's image.
+pub type ForeignNode = Landing;
+
+/// What decides which pods may land on a node.
 #[derive(Clone, Debug, PartialEq)]
-pub struct ForeignNode {
+pub struct Landing {
     name: String,
     labels: BTreeMap<String, String>,
     taints: Vec<Taint>,
@@ -89,9 +92,13 @@ fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
         && (any_value || toleration.value.as_deref().unwrap_or("") == taint.value.as_deref().unwrap_or(""))
 }
 
-impl ForeignNode {
+impl Landing {
+    pub fn new(name: String, labels: BTreeMap<String, String>, taints: Vec<Taint>) -> Self {
+        Self { name, labels, taints }
+    }
+
     /// In doubt, yes.
-    pub(crate) fn could_receive(&self, spec: &PodSpec) -> bool {
+    pub fn could_receive(&self, spec: &PodSpec) -> bool {
         if let Some(name) = spec.node_name.as_ref().filter(|name| !name.is_empty()) {
             return *name == self.name;
         }

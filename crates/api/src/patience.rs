@@ -8,7 +8,11 @@ fn field(value: Option<i32>, default: u64) -> u64 {
     value.and_then(|value| u64::try_from(value).ok()).filter(|&value| value > 0).unwrap_or(default)
 }
 
-pub(crate) fn schedule(probe: &Probe) -> ReadySignal {
+pub fn failures(probe: &Probe) -> u64 {
+    field(probe.failure_threshold, 3)
+}
+
+pub fn schedule(probe: &Probe) -> ReadySignal {
     ReadySignal {
         delay: field(probe.initial_delay_seconds, 0) * SECOND,
         period: field(probe.period_seconds, 10) * SECOND,
@@ -19,7 +23,7 @@ pub(crate) fn schedule(probe: &Probe) -> ReadySignal {
 pub fn kills_after(container: &Container) -> Option<Millis> {
     let probe = container.startup_probe.as_ref().or(container.liveness_probe.as_ref())?;
     let ReadySignal { delay, period } = schedule(probe);
-    Some(delay.saturating_add(period.saturating_mul(field(probe.failure_threshold, 3) - 1)))
+    Some(delay.saturating_add(period.saturating_mul(failures(probe) - 1)))
 }
 
 /// Only containers that `is_starting` can still be killed: a proxy that is up doesn't shorten its app's patience.

@@ -76,8 +76,14 @@ pub fn is_finished(pod: &Pod) -> bool {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{STARTUP_CPU} is {0:?}, and is ignored: it must be a CPU time between 1ms and 1h, such as 20s or 1m30s")]
+#[error("{}. It is ignored", self.fault())]
 pub struct BadStartupCpu(String);
+
+impl BadStartupCpu {
+    pub fn fault(&self) -> String {
+        format!("{STARTUP_CPU} is {:?}, and must be a CPU time between 1ms and 1h, such as 20s or 1m30s", self.0)
+    }
+}
 
 pub fn declared_cost(pod: &Pod) -> Result<Option<Millis>, BadStartupCpu> {
     let Some(text) = annotation(pod, STARTUP_CPU) else { return Ok(None) };

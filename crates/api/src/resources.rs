@@ -1,62 +1,102 @@
-//! A pod's requests and its claim on the CPU, counted as the kubelet counts them.
+//! A pod's requests, limits and claim on the CPU, counted as the kubelet counts them.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, PodSpec, ResourceRequirements};
+use k8s_openapi::api::core::v1::{Container, PodSpec, PodStatus, ResourceRequirements};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use rampmeter_core::{Requests, Share, Tier};
 
 use crate::quantity::Amount;
 
-pub(crate) type ResourceList = BTreeMap<String, Quantity>;
+pub type ResourceList = BTreeMap<String, Quantity>;
 
 /// The API server has validated every quantity, so one that can't be read counts as absent.
-pub(crate) fn amount(list: Option<&ResourceList>, resource: &str) -> Option<Amount> {
+pub fn amount(list: Option<&ResourceList>, resource: &str) -> Option<Amount> {
     list?.get(resource)?.0.parse().ok()
 }
 
-#[derive(Clone, Copy)]
-enum Side {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
     Requests,
     Limits,
 }
 
+impl Side {
+    fn of(self, resources: Option<&ResourceRequirements>) -> Option<&ResourceList> {
+        match self {
+            Self::Requests => resources?.requests.as_ref(),
+            Self::Limits => resources?.limits.as_ref(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counting<'a> {
+    pub without_overhead: bool,
+    /// With it, a container that is being resized counts at the larger of its sizes.
+    pub status: Option<&'a PodStatus>,
+}
+
 /// In thousandths, with 0 for what is not set.
-fn millis(resources: Option<&ResourceRequirements>, side: Side, resource: &str) -> u64 {
-    let list = resources.and_then(|resources| match side {
-        Side::Requests => resources.requests.as_ref(),
-        Side::Limits => resources.limits.as_ref(),
-    });
-    amount(list, resource).map_or(0, Amount::millis)
+pub(crate) fn millis(resources: Option<&ResourceRequirements>, side: Side, resource: &str) -> u64 {
+    amount(side.of(resources), resource).map_or(0, Amount::millis)
 }
 
 pub(crate) fn is_sidecar(init_container: &Container) -> bool {
     init_container.restart_policy.as_deref() == Some("Always")
 }
 
-/// The larger of what runs together in the end and the peak among the init containers, unless the pod states its own.
-fn request(spec: &PodSpec, resource: &str) -> u64 {
-    if let Some(own) = amount(spec.resources.as_ref().and_then(|own| own.requests.as_ref()), resource) {
-        return own.millis();
-    }
-    let of = |container: &Container| millis(container.resources.as_ref(), Side::Requests, resource);
-    let (mut sidecars, mut peak) = (0u64, 0);
+fn of_container(container: &Container, side: Side, resource: &str, status: Option<&PodStatus>) -> Option<u64> {
+    let wanted = amount(side.of(container.resources.as_ref()), resource);
+    let statuses = status.into_iter().flat_map(|pod| [&pod.container_statuses, &pod.init_container_statuses]);
+    let Some(own) = statuses.flatten().flatten().find(|own| own.name == container.name && own.resources.is_some())
+    else {
+        return wanted.map(Amount::millis);
+    };
+    let mut conditions = status.into_iter().flat_map(|pod| pod.conditions.iter().flatten());
+    let is_refused =
+        conditions.any(|own| own.type_ == "PodResizePending" && own.reason.as_deref() == Some("Infeasible"));
+    let allocated = amount(own.allocated_resources.as_ref().filter(|_| side == Side::Requests), resource);
+    let running = amount(side.of(own.resources.as_ref()), resource);
+    wanted.filter(|_| !is_refused).max(running).max(allocated).map(Amount::millis)
+}
+
+fn sum(one: Option<u64>, other: Option<u64>) -> Option<u64> {
+    one.into_iter().chain(other).reduce(u64::saturating_add)
+}
+
+/// In thousandths, and `None` where nothing names the resource. It is the larger of what runs together in the end and
+/// the peak among the init containers, unless the pod states its own. Overhead is added, but makes no limit.
+pub fn total(spec: &PodSpec, side: Side, resource: &str, counting: Counting) -> Option<u64> {
+    let (mut sidecars, mut peak) = (None, None);
     for container in spec.init_containers.iter().flatten() {
-        let together = sidecars.saturating_add(of(container));
+        let together =
+            sum(sidecars, of_container(container, side, resource, counting.status.filter(|_| is_sidecar(container))));
         peak = peak.max(together);
         if is_sidecar(container) {
             sidecars = together;
         }
     }
-    spec.containers.iter().map(of).fold(sidecars, u64::saturating_add).max(peak)
+    let steady =
+        spec.containers.iter().map(|app| of_container(app, side, resource, counting.status)).fold(sidecars, sum);
+    let may_be_own = matches!(resource, "cpu" | "memory") || resource.starts_with("hugepages-");
+    let own = amount(side.of(spec.resources.as_ref()).filter(|_| may_be_own), resource).map(Amount::millis);
+    let total = own.or(steady.max(peak));
+    let takes_overhead = !counting.without_overhead && (side == Side::Requests || total > Some(0));
+    sum(total, amount(spec.overhead.as_ref().filter(|_| takes_overhead), resource).map(Amount::millis))
 }
 
-fn overhead(spec: &PodSpec, resource: &str) -> u64 {
-    amount(spec.overhead.as_ref(), resource).map_or(0, Amount::millis)
+/// The [`total`] of every resource.
+pub fn totals(spec: &PodSpec, side: Side, counting: Counting) -> BTreeMap<String, u64> {
+    let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+    let lists =
+        containers.map(|container| &container.resources).chain([&spec.resources]).map(|own| side.of(own.as_ref()));
+    let names = lists.chain([spec.overhead.as_ref()]).flatten().flat_map(BTreeMap::keys);
+    names.filter_map(|name| Some((name.clone(), total(spec, side, name, counting)?))).collect()
 }
 
 pub fn requests(spec: &PodSpec) -> Requests {
-    let total = |resource| request(spec, resource).saturating_add(overhead(spec, resource));
+    let total = |resource| total(spec, Side::Requests, resource, Counting::default()).unwrap_or(0);
     Requests { millicores: total("cpu"), bytes: total("memory").div_ceil(1000) }
 }
 
@@ -73,7 +113,7 @@ fn cpu_limit(spec: &PodSpec) -> Option<u64> {
     containers.into_iter().chain(limited(millis(spec.resources.as_ref(), Side::Limits, "cpu"))).min()
 }
 
-fn tier(spec: &PodSpec) -> Tier {
+pub fn tier(spec: &PodSpec) -> Tier {
     let pairs = |resources: Option<&ResourceRequirements>| {
         ["cpu", "memory"].map(|name| (millis(resources, Side::Requests, name), millis(resources, Side::Limits, name)))
     };
@@ -93,7 +133,7 @@ fn tier(spec: &PodSpec) -> Tier {
 /// Overhead is added to the request, and to the limit where there is one. It plays no part in the tier, and a
 /// BestEffort pod gets the least weight whatever its overhead.
 pub fn cpu_share(spec: &PodSpec) -> Share {
-    let (tier, overhead) = (tier(spec), overhead(spec, "cpu"));
+    let (tier, overhead) = (tier(spec), amount(spec.overhead.as_ref(), "cpu").map_or(0, Amount::millis));
     Share {
         tier,
         request_millicores: if tier == Tier::BestEffort { 0 } else { requests(spec).millicores },

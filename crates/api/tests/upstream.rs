@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use k8s_openapi::api::core::v1::{PodSpec, PodStatus};
+use rampmeter_api::cgroup::{PERIOD_MICROS, PodCgroup};
 use rampmeter_api::quantity::Amount;
-use rampmeter_api::resources::cpu_share;
-use rampmeter_core::Tier;
+use rampmeter_api::resources::{Counting, Side, tier, totals};
 use serde_json::{Value, json};
 
 fn cases(file: &str) -> Vec<Value> {
@@ -22,31 +23,54 @@ fn upstream_cases_of_quantities() {
     }
 }
 
-/// Covers what the pod's cgroup is made from: the spec, with overhead.
-#[test]
-#[ignore = "needs RAMPMETER_CASES"]
-fn upstream_cases_of_cpu_requests_and_qos() {
-    let mut checked = 0;
-    for mut case in cases("pod_resources.json").into_iter().filter(|case| case["options"].is_null()) {
-        let mut spec = case["pod"].take();
-        for list in ["containers", "initContainers"] {
-            for container in spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
-                container["resources"] = json!({"requests": container["requests"], "limits": container["limits"]});
+/// The cases keep a container's resources and status beside its name.
+fn pod(mut spec: Value) -> (PodSpec, PodStatus) {
+    let mut status = json!({"containerStatuses": [], "initContainerStatuses": []});
+    for (list, statuses) in [("containers", "containerStatuses"), ("initContainers", "initContainerStatuses")] {
+        for (index, container) in spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten().enumerate() {
+            let resources = |of: &Value| json!({"requests": of["requests"], "limits": of["limits"]});
+            (container["name"], container["resources"]) = (format!("{list}-{index}").into(), resources(container));
+            if let Some(own) = container.get("status") {
+                let own = json!({"name": container["name"], "resources": resources(own), "allocatedResources": own["allocated"]});
+                status[statuses].as_array_mut().unwrap().push(own);
             }
         }
-        let (share, expect) = (cpu_share(&serde_json::from_value(spec).unwrap()), &case["expect"]);
-        if let Some(qos) = expect["qos"].as_str() {
-            assert_eq!(format!("{:?}", share.tier), qos, "{}", case["name"]);
-            checked += 1;
-        }
-        if let (Some(cpu), false) = (expect["requests"]["cpu"].as_str(), share.tier == Tier::BestEffort) {
-            assert_eq!(share.request_millicores, cpu.parse::<Amount>().unwrap().millis(), "{}", case["name"]);
-            checked += 1;
-        }
-        if let Some(shares) = expect["cgroup"]["cpuShares"].as_u64() {
-            assert_eq!((share.request_millicores * 1024 / 1000).max(2), shares, "{}", case["name"]);
-            checked += 1;
+    }
+    if spec["resizeInfeasible"] == true {
+        status["conditions"] = json!([{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]);
+    }
+    (serde_json::from_value(spec).unwrap(), serde_json::from_value(status).unwrap())
+}
+
+#[test]
+#[ignore = "needs RAMPMETER_CASES"]
+fn upstream_cases_of_pod_resources() {
+    for case in cases("pod_resources.json") {
+        let ((spec, status), is_set) = (pod(case["pod"].clone()), |option: &str| case["options"][option] == true);
+        let counting =
+            Counting { without_overhead: is_set("excludeOverhead"), status: is_set("useStatus").then_some(&status) };
+        for (question, expected) in case["expect"].as_object().unwrap() {
+            let in_millis = || {
+                let millis = |quantity: &Value| quantity.as_str().unwrap().parse::<Amount>().unwrap().millis();
+                expected.as_object().unwrap().iter().map(|(name, quantity)| (name.clone(), millis(quantity))).collect()
+            };
+            let cgroup = PodCgroup::of(&spec);
+            let (answer, expected): (Value, Value) = match question.as_str() {
+                "requests" => (json!(totals(&spec, Side::Requests, counting)), in_millis()),
+                "limits" => (json!(totals(&spec, Side::Limits, counting)), in_millis()),
+                "qos" => (format!("{:?}", tier(&spec)).into(), expected.clone()),
+                "cgroup" => {
+                    let answer = json!({
+                        "cpuShares": cgroup.shares,
+                        "cpuQuotaUs": cgroup.quota_micros,
+                        "cpuPeriodUs": cgroup.quota_micros.map(|_| PERIOD_MICROS),
+                        "memoryBytes": cgroup.memory_bytes,
+                    });
+                    (answer, expected.clone())
+                }
+                other => panic!("{}: there is no answer to {other}", case["name"]),
+            };
+            assert_eq!(answer, expected, "{}: {question}", case["name"]);
         }
     }
-    assert!(checked > 0);
 }

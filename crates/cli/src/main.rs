@@ -4,9 +4,12 @@ mod cluster;
 mod completions;
 mod controller;
 mod doctor;
-mod duration;
+mod input;
+mod inspect;
+mod jitter;
 mod output;
 mod pause;
+mod plan;
 mod release;
 mod status;
 mod survey;
@@ -23,6 +26,12 @@ use clap::{CommandFactory, Parser};
 #[derive(Parser)]
 #[command(name = "rampmeter", version)]
 enum Verb {
+    /// Model a wake, reboot or drain: will it stampede, how long will it take, and what would help?
+    Plan(plan::Arguments),
+    /// Show what each workload costs a node, as the kubelet counts it.
+    Inspect(inspect::Arguments),
+    /// Show how periodic requests fall into step, with and without jitter.
+    Jitter(jitter::Arguments),
     /// Show each node's starting and held pods, and when it should be clear.
     Status(status::Arguments),
     /// Say what holds a pod, why it went, or why it is not paced.
@@ -47,6 +56,9 @@ enum Verb {
 
 fn main() -> ExitCode {
     let outcome = match Verb::try_parse().unwrap_or_else(wait::reject_arguments) {
+        Verb::Plan(arguments) => plan::run(arguments),
+        Verb::Inspect(arguments) => inspect::run(arguments),
+        Verb::Jitter(arguments) => cluster::block_on(jitter::run(arguments)),
         Verb::Status(arguments) => cluster::block_on(status::run(arguments)),
         Verb::Why(arguments) => cluster::block_on(why::run(arguments)),
         Verb::Doctor(arguments) => cluster::block_on(doctor::run(arguments)),

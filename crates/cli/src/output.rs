@@ -1,4 +1,4 @@
-//! The `-o` flag.
+//! The `-o` flag, and text for a terminal.
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
@@ -18,4 +18,18 @@ impl Arguments {
     pub fn is_json(&self) -> bool {
         self.output == Format::Json
     }
+}
+
+/// A name from a file can't move the cursor or set a colour.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
+/// In kubectl's manner.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_preset(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| printable(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+    table.trim_fmt()
 }

@@ -7,11 +7,12 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::StreamExt;
 use rampmeter_core::{Millis, NodeOutlook, PodId, Reason};
+use rampmeter_planner::duration;
 use serde_json::json;
 
 use crate::cluster::{self, valid_name};
+use crate::output;
 use crate::survey::Survey;
-use crate::{duration, output};
 
 const REFRESH: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -75,10 +76,7 @@ impl Row {
 }
 
 fn table(rows: &[Row]) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_preset(comfy_table::presets::NOTHING);
-    table.set_header(["NODE", "STARTING", "HELD", "PREPARING", "CLEARS IN", "HELD FOR"]);
-    for row in rows {
+    let cells = |row: &Row| {
         let clears_in = match row.clears_in {
             Some(0) => "-".into(),
             Some(time) => duration::text(time),
@@ -87,10 +85,9 @@ fn table(rows: &[Row]) -> String {
         };
         let reasons: Vec<_> = row.held.iter().map(|(reason, count)| format!("{reason} {count}")).collect();
         let [starting, held, preparing] = [row.starting, row.held(), row.preparing].map(|count| count.to_string());
-        table.add_row([row.node.clone(), starting, held, preparing, clears_in, reasons.join(", ")]);
-    }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-    table.trim_fmt()
+        [row.node.clone(), starting, held, preparing, clears_in, reasons.join(", ")]
+    };
+    output::table(&["NODE", "STARTING", "HELD", "PREPARING", "CLEARS IN", "HELD FOR"], rows.iter().map(cells))
 }
 
 fn render(survey: &mut Survey, arguments: &Arguments) -> String {

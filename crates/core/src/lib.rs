@@ -27,7 +27,7 @@ pub use pod::{Patience, Pod, PodId, ReadySignal, Requests, Stage};
 pub use policy::{Dependency, Labels, Limits, Policy, Rate, Selector, Terms};
 pub use reason::Reason;
 pub use rules::DepartedStart;
-pub use share::{Share, Tier};
+pub use share::{Budget, Share, Tier, cpu_shares};
 pub use ticket::{DEFAULT_MAX_WAIT, Order, Report, Ticket, TicketError, Went};
 
 /// A duration, or a point on the driver's monotonic clock.

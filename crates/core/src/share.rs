@@ -22,8 +22,8 @@ pub struct Share {
 const START_CORES: f64 = 2.0;
 
 /// The cgroup shares that the kubelet writes for a request.
-fn weight(request_millicores: u64) -> f64 {
-    (request_millicores.saturating_mul(1024) / 1000).clamp(2, 262_144) as f64
+pub fn cpu_shares(request_millicores: u64) -> u64 {
+    (request_millicores.saturating_mul(1024) / 1000).clamp(2, 262_144)
 }
 
 impl Share {
@@ -41,7 +41,7 @@ impl Share {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Budget {
+pub struct Budget {
     pub cores: f64,
     /// The requests of all Burstable pods on the node, starting or not: their sum is that group's weight.
     pub burstable_millicores: u64,
@@ -49,59 +49,69 @@ pub(crate) struct Budget {
 
 impl Budget {
     /// The cores that a start gets on an otherwise idle node.
-    pub fn alone(&self, share: &Share) -> f64 {
+    pub(crate) fn alone(&self, share: &Share) -> f64 {
         share.most_cores().min(self.cores)
     }
 
     /// Whether one of the two would get much less than half of a core that they had to share.
-    pub fn is_lopsided(&self, one: Share, other: Share) -> bool {
+    pub(crate) fn is_lopsided(&self, one: Share, other: Share) -> bool {
         let cores = Self { cores: 1.0, ..*self }.divide(&[one, other]);
         [one, other].iter().zip(cores).any(|(share, cores)| cores < 0.99 * share.least_cores().min(0.3))
     }
 
     /// The cores that each of these starts gets while all of them run.
-    pub fn divide(&self, shares: &[Share]) -> Vec<f64> {
-        let claim = |index: &usize| {
-            let share = &shares[*index];
-            Claim { weight: weight(share.request_millicores), most: share.most_cores() }
-        };
-        let members = |tier| (0..shares.len()).filter(|&index| shares[index].tier == tier).collect::<Vec<_>>();
-        let mut groups =
-            vec![(weight(self.burstable_millicores), members(Tier::Burstable)), (weight(0), members(Tier::BestEffort))];
-        groups.extend(members(Tier::Guaranteed).into_iter().map(|index| (claim(&index).weight, vec![index])));
-        let group_claims: Vec<_> = groups
-            .iter()
-            .map(|(weight, members)| Claim { weight: *weight, most: members.iter().map(|m| claim(m).most).sum() })
-            .collect();
+    pub(crate) fn divide(&self, shares: &[Share]) -> Vec<f64> {
+        self.divide_up_to(shares.iter().map(|share| (*share, share.most_cores())))
+    }
 
-        let mut cores = vec![0.0; shares.len()];
-        for ((_, members), group_cores) in groups.iter().zip(fill(self.cores, &group_claims)) {
-            let claims: Vec<_> = members.iter().map(claim).collect();
-            for (&member, given) in members.iter().zip(fill(group_cores, &claims)) {
-                cores[member] = given;
-            }
+    /// The same, where each comes with the most cores that it can use.
+    pub fn divide_up_to(&self, wants: impl Iterator<Item = (Share, f64)> + Clone) -> Vec<f64> {
+        let mut cores: Vec<f64> = wants.clone().map(|(_, most)| most).collect();
+        if cores.iter().sum::<f64>() <= self.cores {
+            return cores;
         }
+        let claims = |tier| {
+            let members = wants.clone().enumerate().filter(move |(_, (share, _))| share.tier == tier);
+            members.map(|(index, (share, most))| Claim::new(index, share.request_millicores, most))
+        };
+        // The two groups get the places after the pods'.
+        let groups =
+            [(Tier::Burstable, self.burstable_millicores, cores.len()), (Tier::BestEffort, 0, cores.len() + 1)];
+        let group = |(tier, millicores, index)| Claim::new(index, millicores, claims(tier).map(|own| own.most).sum());
+        cores.extend([0.0; 2]);
+        let mut level: Vec<_> = claims(Tier::Guaranteed).chain(groups.map(group)).collect();
+        fill(self.cores, &mut level, &mut cores);
+        for (tier, _, index) in groups {
+            level.clear();
+            level.extend(claims(tier));
+            fill(cores[index], &mut level, &mut cores);
+        }
+        cores.truncate(cores.len() - 2);
         cores
     }
 }
 
 struct Claim {
+    index: usize,
     weight: f64,
     most: f64,
 }
 
+impl Claim {
+    fn new(index: usize, request_millicores: u64, most: f64) -> Self {
+        Self { index, weight: cpu_shares(request_millicores) as f64, most }
+    }
+}
+
 /// Serves the claims that are soonest satisfied first, so that their surplus passes on.
-fn fill(mut cores: f64, claims: &[Claim]) -> Vec<f64> {
-    let mut order: Vec<_> = claims.iter().enumerate().collect();
-    order.sort_by(|(_, a), (_, b)| (a.most / a.weight).total_cmp(&(b.most / b.weight)));
+fn fill(mut cores: f64, claims: &mut [Claim], given: &mut [f64]) {
+    claims.sort_by(|a, b| (a.most / a.weight).total_cmp(&(b.most / b.weight)));
     let mut weight: f64 = claims.iter().map(|claim| claim.weight).sum();
-    let mut given = vec![0.0; claims.len()];
-    for (index, claim) in order {
-        given[index] = claim.most.min(cores * claim.weight / weight);
-        cores -= given[index];
+    for claim in claims {
+        given[claim.index] = claim.most.min(cores * claim.weight / weight);
+        cores -= given[claim.index];
         weight -= claim.weight;
     }
-    given
 }
 
 #[cfg(test)]

@@ -1,9 +1,8 @@
 //! The answer to `why`, in words and as JSON.
 
 use rampmeter_core::{Millis, NodeOutlook, Order, Pod, PodId, Reason, Report, Stage, Ticket, Went};
+use rampmeter_planner::duration;
 use serde::Serialize;
-
-use crate::duration;
 
 const MOST_NAMED: usize = 5;
 

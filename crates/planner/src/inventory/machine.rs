@@ -1,0 +1,50 @@
+//! A node, as far as placing pods and running them needs it.
+
+use k8s_openapi::api::core::v1::{Node, NodeSpec, PodSpec, Taint};
+use rampmeter_api::node::Landing;
+use rampmeter_api::resources::amount;
+use rampmeter_core::{Labels, Requests};
+
+const USUAL_POD_LIMIT: u32 = 110;
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub name: String,
+    pub allocatable: Requests,
+    pub most_pods: u32,
+    /// `None` for a node that was made up, which takes any pod.
+    pub(crate) landing: Option<Landing>,
+    pub(crate) is_cordoned: bool,
+}
+
+impl Machine {
+    pub fn made_up(name: String, allocatable: Requests) -> Self {
+        Self { name, allocatable, most_pods: USUAL_POD_LIMIT, landing: None, is_cordoned: false }
+    }
+
+    /// Whether selectors and taints let the pod land here.
+    pub(crate) fn takes(&self, spec: &PodSpec) -> bool {
+        self.landing.as_ref().is_none_or(|landing| landing.could_receive(spec))
+    }
+
+    /// `None` if it doesn't say what it has.
+    pub(super) fn of(node: &Node) -> Option<Self> {
+        let status = node.status.as_ref()?;
+        let has =
+            |resource| amount(status.allocatable.as_ref(), resource).or(amount(status.capacity.as_ref(), resource));
+        let NodeSpec { taints, unschedulable, .. } = node.spec.clone().unwrap_or_default();
+        let repels = |taint: &Taint| taint.effect != "PreferNoSchedule";
+        let (name, labels): (String, Labels) =
+            (node.metadata.name.clone()?, node.metadata.labels.clone().unwrap_or_default());
+        Some(Self {
+            allocatable: Requests {
+                millicores: Some(has("cpu")?.millis()).filter(|&millicores| millicores > 0)?,
+                bytes: has("memory")?.units(),
+            },
+            most_pods: has("pods").map_or(USUAL_POD_LIMIT, |pods| u32::try_from(pods.units()).unwrap_or(u32::MAX)),
+            landing: Some(Landing::new(name.clone(), labels, taints.into_iter().flatten().filter(repels).collect())),
+            name,
+            is_cordoned: unschedulable == Some(true),
+        })
+    }
+}

@@ -1,0 +1,228 @@
+//! Objects in any order to an inventory. As with `kubectl apply`, the last of a name wins.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{LimitRangeItem, Node};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::core::DeserializeGuard;
+use rampmeter_api::policy::{self, StartPolicy};
+use rampmeter_api::resources::{ResourceList, amount};
+use rampmeter_api::{pod, quantity::Amount};
+use rampmeter_core::Policy;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::admission::Admission;
+use super::{Inventory, Kind, Machine, Workload};
+use crate::Problem;
+use crate::manifest::{self, refuse_template, typed};
+
+/// Everything that is read: its API version, kind and plural, and whether it has a namespace.
+pub const KINDS: [(&str, &str, &str, bool); 15] = [
+    ("v1", "Node", "nodes", false),
+    ("v1", "Namespace", "namespaces", false),
+    ("v1", "LimitRange", "limitranges", true),
+    ("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", false),
+    ("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", false),
+    ("rampmeter.dev/v1alpha1", "StartPolicy", "startpolicies", false),
+    ("apps/v1", "Deployment", "deployments", true),
+    ("apps/v1", "StatefulSet", "statefulsets", true),
+    ("apps/v1", "DaemonSet", "daemonsets", true),
+    ("apps/v1", "ReplicaSet", "replicasets", true),
+    ("v1", "ReplicationController", "replicationcontrollers", true),
+    ("batch/v1", "Job", "jobs", true),
+    ("batch/v1", "CronJob", "cronjobs", true),
+    ("v1", "Pod", "pods", true),
+    ("metrics.k8s.io/v1beta1", "PodMetrics", "pods", true),
+];
+
+type Name = (Kind, String, String);
+
+#[derive(Default)]
+pub struct Reader {
+    namespace: Option<String>,
+    inventory: Inventory,
+    objects: usize,
+    /// Each with its place in the input.
+    workloads: BTreeMap<Name, (usize, Workload)>,
+    /// ReplicaSets and Jobs whose owner makes them, and so stands for them.
+    owners: BTreeMap<Name, Name>,
+    nodes: BTreeMap<String, Node>,
+    limit_ranges: BTreeMap<(String, String), Vec<LimitRangeItem>>,
+    policies: BTreeMap<String, Arc<Policy>>,
+    admission: Admission,
+}
+
+#[derive(Deserialize)]
+struct ContainerMetrics {
+    usage: ResourceList,
+}
+
+/// Namespace and name.
+pub(super) fn key(metadata: &ObjectMeta) -> (String, String) {
+    let namespace = metadata.namespace.as_deref().filter(|name| !name.is_empty()).unwrap_or("default");
+    (namespace.into(), metadata.name.clone().or_else(|| metadata.generate_name.clone()).unwrap_or_default())
+}
+
+fn group(api_version: &str) -> &str {
+    api_version.rsplit_once('/').map_or("", |(group, _)| group).trim_start_matches("extensions")
+}
+
+/// Other projects reuse these kinds' names in groups of their own.
+fn is_known(kind: &str, api_version: Option<&str>) -> bool {
+    let is_in = |known| api_version.is_none_or(|own| group(own).is_empty() || group(own) == group(known));
+    KINDS.iter().any(|&(known_version, known, ..)| known == kind && is_in(known_version))
+}
+
+/// The owner, where it is itself a workload.
+fn owner(metadata: &ObjectMeta) -> Option<Name> {
+    let mut owners = metadata.owner_references.iter().flatten();
+    owners.find_map(|owner| Some((Kind::named(&owner.kind)?, key(metadata).0, owner.name.clone())))
+}
+
+impl Reader {
+    /// With a `namespace`, objects of other namespaces are passed over, and those of none are put into it.
+    pub fn new(namespace: Option<String>) -> Self {
+        Self { namespace, ..Self::default() }
+    }
+
+    pub fn refuse(&mut self, problem: Problem) {
+        self.inventory.problems.push(problem);
+    }
+
+    pub fn read(&mut self, origin: &str, bytes: &[u8]) {
+        manifest::read(bytes, |object| match object {
+            Ok(object) => self.add(origin, object),
+            Err(message) => self.refuse(Problem { origin: origin.into(), message }),
+        });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.objects == 0 && self.inventory.problems.is_empty()
+    }
+
+    pub fn add(&mut self, origin: &str, mut object: Value) {
+        self.objects += 1;
+        let kind = object["kind"].as_str().unwrap_or_default().to_owned();
+        if !is_known(&kind, object["apiVersion"].as_str()) {
+            return;
+        }
+        if let Err(fault) = typed(&mut object, "metadata").and_then(|metadata| self.take(&kind, metadata, &mut object))
+        {
+            let [namespace, name] = ["namespace", "name"].map(|field| object["metadata"][field].as_str());
+            let namespace = namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
+            let message = format!("{kind} {namespace}{}: {fault}", name.unwrap_or("with no name"));
+            self.refuse(Problem { origin: origin.into(), message });
+        }
+    }
+
+    fn take(&mut self, kind: &str, mut metadata: ObjectMeta, object: &mut Value) -> Result<(), String> {
+        let is_namespaced = KINDS.iter().any(|&(_, known, _, is_namespaced)| known == kind && is_namespaced);
+        if let Some(wanted) = self.namespace.as_ref().filter(|_| is_namespaced)
+            && metadata.namespace.get_or_insert_with(|| wanted.clone()) != wanted
+        {
+            return Ok(());
+        }
+        let (namespace, name) = key(&metadata);
+        refuse_template("metadata.name", &name)?;
+        if name.is_empty() {
+            return Err("metadata.name: there is none".into());
+        }
+        match (Kind::named(kind), kind) {
+            (Some(kind), _) => match owner(&metadata).filter(|_| kind != Kind::Pod) {
+                Some(owner) => drop(self.owners.insert((kind, namespace, name), owner)),
+                None => {
+                    // Objects with a generated name are all new.
+                    let unique = if metadata.name.is_some() { name } else { format!("{name}{}", self.objects) };
+                    let workload = Workload::read(kind, metadata, object)?;
+                    self.workloads.insert((kind, namespace, unique), (self.objects, workload));
+                }
+            },
+            (_, "Node") => {
+                let node = Node { metadata, spec: typed(object, "spec")?, status: typed(object, "status")? };
+                self.nodes.insert(name, node);
+            }
+            (_, "Namespace") => drop(self.inventory.namespaces.insert(name, metadata.labels.unwrap_or_default())),
+            (_, "LimitRange") => drop(self.limit_ranges.insert((namespace, name), typed(object, "spec.limits")?)),
+            (_, "RuntimeClass") => {
+                self.admission.runtime_classes.insert(name, (typed(object, "overhead")?, typed(object, "scheduling")?));
+            }
+            (_, "PriorityClass") => {
+                let value = object["value"].as_i64().and_then(|value| i32::try_from(value).ok());
+                let value = value.ok_or("value: it must be a whole number")?;
+                self.admission.priorities.insert(name, value);
+                self.admission.default_priority =
+                    (object["globalDefault"] == true).then_some(value).or(self.admission.default_priority);
+            }
+            (_, "StartPolicy") => {
+                let stored = DeserializeGuard(Ok(StartPolicy { metadata, spec: typed(object, "spec")?, status: None }));
+                self.policies.insert(name, Arc::new(policy::compile(&stored).map_err(|error| error.to_string())?));
+            }
+            _ => {
+                let containers: Vec<ContainerMetrics> = typed(object, "containers")?;
+                let bytes = containers.iter().filter_map(|own| amount(Some(&own.usage), "memory")).map(Amount::units);
+                self.inventory.usage.insert((namespace, name), bytes.fold(0, u64::saturating_add));
+            }
+        }
+        Ok(())
+    }
+
+    /// `shape_nodes` may change the nodes that were found.
+    pub fn finish(mut self, shape_nodes: impl FnOnce(&mut Vec<Machine>)) -> Inventory {
+        for ((namespace, _), items) in self.limit_ranges {
+            self.admission.limit_ranges.entry(namespace).or_default().extend(items);
+        }
+        let mut inventory = Inventory { policies: self.policies.into_values().collect(), ..self.inventory };
+        for (name, node) in &self.nodes {
+            match Machine::of(node) {
+                Some(machine) => inventory.machines.push(machine),
+                None => inventory.notes.push(format!("Node {name} gives no CPU or no memory, and is left out.")),
+            }
+        }
+        shape_nodes(&mut inventory.machines);
+
+        let present: BTreeSet<Name> = self.workloads.keys().cloned().collect();
+        let mut workloads: Vec<_> = self.workloads.into_values().collect();
+        workloads.sort_by_key(|&(place, _)| place);
+        let (mut implied, mut unknown_classes) = (BTreeMap::<Name, usize>::new(), BTreeSet::new());
+        for (_, mut workload) in workloads {
+            let is_stored = workload.pod.status.as_ref().is_some_and(|status| status.phase.is_some());
+            let spec = workload.pod.spec.get_or_insert_default();
+            unknown_classes.extend(self.admission.admit(&workload.namespace, spec, is_stored));
+            let has_ended = pod::is_finished(&workload.pod);
+            if workload.kind == Kind::Pod && workload.spec().node_name.is_some() && !has_ended {
+                inventory.bound.push(workload.pod.clone());
+            }
+            if workload.kind == Kind::DaemonSet {
+                workload.replicas = inventory.machines.iter().filter(|node| node.takes(workload.spec())).count() as u32;
+            }
+            if workload.pod.metadata.owner_references.iter().flatten().next().is_none() || workload.kind != Kind::Pod {
+                workload.replicas *= u32::from(!has_ended);
+                inventory.workloads.push(workload);
+                continue;
+            }
+            let itself = (Kind::Pod, workload.namespace.clone(), workload.name.clone());
+            let direct = owner(&workload.pod.metadata);
+            let maker = direct.as_ref().map(|direct| self.owners.get(direct).unwrap_or(direct));
+            if has_ended || maker.is_some_and(|maker| present.contains(maker)) {
+                continue;
+            }
+            let (kind, _, name) = maker.unwrap_or(&itself).clone();
+            let index = *implied.entry(maker.unwrap_or(&itself).clone()).or_insert(inventory.workloads.len());
+            if let Some(known) = inventory.workloads.get_mut(index) {
+                known.replicas += 1;
+                continue;
+            }
+            if kind != Kind::Pod {
+                // Its replicas are on other nodes. A DaemonSet's pods are tied to theirs by an affinity too.
+                let spec = workload.pod.spec.get_or_insert_default();
+                (spec.node_name, spec.affinity) = (None, spec.affinity.take().filter(|_| kind != Kind::DaemonSet));
+            }
+            inventory.workloads.push(Workload { kind, name, is_implied: true, ..workload });
+        }
+        let unknown = |name| format!("RuntimeClass {name} is not in the input, so any overhead of it is left out.");
+        inventory.notes.extend(unknown_classes.into_iter().map(unknown));
+        inventory
+    }
+}

@@ -1,0 +1,25 @@
+//! What a cluster's manifests cost, and how its wake would go. It needs no cluster, and reads and writes no file.
+//!
+//! Text becomes an [`Inventory`], that becomes a [`Scenario`], and [`simulate`] runs it under one [`Strategy`].
+
+mod advice;
+pub mod duration;
+mod inventory;
+mod manifest;
+mod model;
+mod outcome;
+mod placement;
+pub mod pressure;
+mod report;
+mod scenario;
+mod service;
+pub mod timers;
+
+pub use advice::{Advice, advise, guess_note, verdict};
+pub use inventory::{Inventory, KINDS, Kind, Machine, Reader, Resident, Workload};
+pub use manifest::{LARGEST_INPUT, Problem};
+pub use model::{Run, Strategy, simulate};
+pub use outcome::Outcome;
+pub use report::report;
+pub use scenario::{Assumptions, Event, Scenario, ScenarioError};
+pub use service::{Source, Start};

@@ -1,0 +1,111 @@
+//! A hand-written object made fit for its Kubernetes type, so that only a fault in what we use can refuse it.
+
+use rampmeter_api::quantity::Amount;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+/// Maps of text, in which people leave numbers and booleans unquoted.
+const TEXT_MAPS: [&str; 4] = ["labels", "annotations", "nodeSelector", "matchLabels"];
+const QUANTITY_MAPS: [&str; 12] = [
+    "requests",
+    "limits",
+    "overhead",
+    "podFixed",
+    "allocatable",
+    "capacity",
+    "default",
+    "defaultRequest",
+    "min",
+    "max",
+    "usage",
+    "allocatedResources",
+];
+const UNUSED: [&str; 17] = [
+    "managedFields",
+    "creationTimestamp",
+    "env",
+    "envFrom",
+    "command",
+    "ports",
+    "volumes",
+    "volumeMounts",
+    "volumeClaimTemplates",
+    "securityContext",
+    "lifecycle",
+    "httpGet",
+    "tcpSocket",
+    "grpc",
+    "exec",
+    "images",
+    "imagePullSecrets",
+];
+
+fn quote(value: &mut Value) {
+    if value.is_number() || value.is_boolean() {
+        *value = value.to_string().into();
+    }
+}
+
+fn quantities(map: &mut Map<String, Value>) -> Result<(), String> {
+    for (name, value) in map {
+        quote(value);
+        let Value::String(text) = value else { continue };
+        *text = text.trim().into();
+        match text.parse::<Amount>() {
+            Ok(amount) if amount.nanos() < 0 => return Err(format!(".{name}: {text} is negative")),
+            // Kubernetes reads a bare suffix as 0, but nobody means that.
+            Ok(_) if !text.contains(|c: char| c.is_ascii_digit()) => {
+                return Err(format!(".{name}: {text:?} has no number"));
+            }
+            Ok(_) => {}
+            Err(error) => return Err(format!(".{name}: {error}")),
+        }
+    }
+    Ok(())
+}
+
+/// An error begins with the path from `value` to the fault.
+fn tidy(key: &str, value: &mut Value) -> Result<(), String> {
+    match value {
+        Value::Object(map) => {
+            map.retain(|_, value| !value.is_null());
+            if TEXT_MAPS.contains(&key) {
+                map.values_mut().for_each(quote);
+                return Ok(());
+            }
+            if QUANTITY_MAPS.contains(&key) && !map.contains_key("podFixed") {
+                return quantities(map);
+            }
+            map.retain(|key, _| !UNUSED.contains(&key.as_str()));
+            map.iter_mut().try_for_each(|(key, value)| tidy(key, value).map_err(|error| format!(".{key}{error}")))
+        }
+        Value::Array(items) => {
+            items.retain(|item| !item.is_null());
+            let of_text = matches!(key, "args" | "values");
+            let mut items = items.iter_mut().enumerate();
+            items.try_for_each(|(index, item)| {
+                tidy(if of_text { "value" } else { "" }, item).map_err(|error| format!("[{index}]{error}"))
+            })
+        }
+        _ if matches!(key, "name" | "namespace" | "value") => {
+            quote(value);
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The part of `object` at the dotted `path`, which an error extends to the field at fault.
+pub(crate) fn typed<T: DeserializeOwned + Default>(object: &mut Value, path: &str) -> Result<T, String> {
+    let mut steps = path.split('.').filter(|step| !step.is_empty());
+    let Some(part) = steps.try_fold(object, |part, step| part.get_mut(step)).filter(|part| !part.is_null()) else {
+        return Ok(T::default());
+    };
+    let at = |rest: String| format!("{path}{rest}").trim_start_matches('.').to_owned();
+    tidy(path.rsplit('.').next().unwrap_or_default(), part).map_err(at)?;
+    serde_path_to_error::deserialize(&*part).map_err(|error| {
+        let within = error.path().to_string();
+        let joint = if within.starts_with('[') { "" } else { "." };
+        at(format!("{}: {}", format!("{joint}{within}").trim_end_matches('.'), error.inner()))
+    })
+}

@@ -1,0 +1,199 @@
+//! A discrete-event model of a cluster. Under [`Strategy::Rampmeter`] it drives the real core and the real waiter.
+
+mod agenda;
+mod control;
+mod cpu;
+mod kubelet;
+mod probing;
+mod replica;
+mod waiting;
+
+use rampmeter_core::{MINUTE, Millis, Pacer, Rate, SECOND};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use crate::service::Service;
+use crate::{Event, Outcome, Scenario};
+use agenda::{Agenda, Happening};
+use cpu::Processor;
+use replica::Replica;
+
+/// The clock starts here, so that what was running already has a past.
+const ORIGIN: Millis = 60 * MINUTE;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    Unpaced,
+    /// By hand: so many pods of the whole cluster are created at once, again and again.
+    FixedRate(Rate),
+    /// No probe ever kills.
+    LongProbes,
+    Rampmeter,
+}
+
+impl Strategy {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unpaced => "unpaced",
+            Self::FixedRate(_) => "fixed-rate",
+            Self::LongProbes => "long-probes",
+            Self::Rampmeter => "rampmeter",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    pub strategy: Strategy,
+    pub horizon: Millis,
+    pub seed: u64,
+    pub keeps_timelines: bool,
+}
+
+struct Node {
+    name: std::sync::Arc<str>,
+    cpu: Processor,
+    /// The kubelet looks at its containers once a second, this far into it.
+    relist_phase: Millis,
+    /// When it will be through with the pods that it has been given.
+    set_up_until: Millis,
+}
+
+struct Model<'a> {
+    scenario: &'a Scenario,
+    run: Run,
+    now: Millis,
+    agenda: Agenda,
+    nodes: Vec<Node>,
+    replicas: Vec<Replica>,
+    pacer: Option<Pacer>,
+    /// Those whose CPU has to be divided again.
+    disturbed: Vec<usize>,
+    ready: usize,
+    writes: u64,
+    cpu_changes: Vec<f64>,
+}
+
+/// `progress` is told how many more pods are Ready.
+pub fn simulate(scenario: &Scenario, run: Run, progress: &(dyn Fn(usize) + Sync)) -> Outcome {
+    let (mut model, wanted, mut told) = (Model::new(scenario, run), scenario.starting_pods(), 0);
+    while model.ready < wanted {
+        if !model.step() {
+            model.now = ORIGIN + run.horizon;
+            break;
+        }
+        if model.ready > told {
+            progress(model.ready - std::mem::replace(&mut told, model.ready));
+        }
+    }
+    let starters = model.replicas.into_iter().zip(&scenario.pods).filter(|(_, placed)| placed.starts);
+    Outcome {
+        strategy: run.strategy,
+        ended: model.now - ORIGIN,
+        writes: model.writes,
+        traces: starters.map(|(replica, _)| replica.trace).collect(),
+        cpu_changes: model.cpu_changes,
+    }
+}
+
+impl<'a> Model<'a> {
+    fn new(scenario: &'a Scenario, run: Run) -> Self {
+        // A stream for each pod, so that every strategy meets the same luck as far as it can.
+        let mut seeds = Xoshiro256PlusPlus::seed_from_u64(run.seed);
+        let node = |machine: &crate::Machine| Node {
+            name: machine.name.as_str().into(),
+            cpu: Processor::new(machine.allocatable.millicores),
+            relist_phase: seeds.random_range(0..SECOND),
+            set_up_until: 0,
+        };
+        let nodes = scenario.machines.iter().map(node).collect();
+        let mut model = Self {
+            scenario,
+            run,
+            now: ORIGIN,
+            agenda: Agenda::default(),
+            nodes,
+            replicas: scenario.pods.iter().map(|placed| Replica::new(placed, seeds.random())).collect(),
+            pacer: None,
+            disturbed: Vec::new(),
+            ready: 0,
+            writes: 0,
+            cpu_changes: Vec::new(),
+        };
+        if run.strategy == Strategy::Rampmeter {
+            model.start_controller();
+        }
+        let mut created = 0;
+        for (index, placed) in scenario.pods.iter().enumerate() {
+            model.nodes[placed.node].cpu.reserve(scenario.services[placed.service].pod.share);
+            if placed.starts && !model.follows_another(index) {
+                let delay = match run.strategy {
+                    // Nobody can pace a kubelet's own pods by hand.
+                    Strategy::FixedRate(rate) if !model.is_reboot() => created / Millis::from(rate.pods) * rate.per,
+                    _ => 0,
+                };
+                model.agenda.add(ORIGIN.saturating_add(delay), Happening::Created(index));
+            }
+            created += Millis::from(placed.starts);
+        }
+        model
+    }
+
+    fn is_reboot(&self) -> bool {
+        matches!(self.scenario.event, Event::Reboot(_))
+    }
+
+    fn service(&self, pod: usize) -> &'a Service {
+        &self.scenario.services[self.scenario.pods[pod].service]
+    }
+
+    /// Whether it is created only once the pod before it is Ready.
+    fn follows_another(&self, pod: usize) -> bool {
+        let pair = pod.checked_sub(1).and_then(|before| self.scenario.pods.get(before..=pod));
+        let is_sibling = pair.is_some_and(|pair| pair[0].starts && pair[0].service == pair[1].service);
+        is_sibling && self.service(pod).is_ordered && !self.is_reboot()
+    }
+
+    /// Returns whether anything happened before the horizon.
+    fn step(&mut self) -> bool {
+        let decision = self.pacer.as_ref().and_then(Pacer::next_wakeup).map(agenda::rounded);
+        let next = self.agenda.next_time().into_iter().chain(decision).min();
+        let Some(next) = next.filter(|&next| next <= ORIGIN + self.run.horizon) else { return false };
+        self.now = self.now.max(next);
+        for happening in self.agenda.take_until(self.now) {
+            match happening {
+                Happening::Created(pod) => self.created(pod),
+                Happening::Arrives(pod) => self.arrives(pod),
+                Happening::WaiterBegins(pod) => self.waiter_begins(pod),
+                Happening::WaiterWakes(pod) => self.waiter_wakes(pod),
+                Happening::TicketArrives(pod, ticket) => self.ticket_arrives(pod, *ticket),
+                Happening::AppBegins(pod) => self.app_begins(pod),
+                Happening::Computes(pod, run) => self.computes(pod, run),
+                Happening::WorkEnds(node) => self.work_ends(node),
+                Happening::LastProbe(pod, run) => self.last_probe(pod, run),
+                Happening::Ready(pod) => self.turns_ready(pod),
+                Happening::Status(pod) => self.send_status(pod),
+            }
+        }
+        self.divide_cpu();
+        self.decide();
+        true
+    }
+
+    fn divide_cpu(&mut self) {
+        self.disturbed.sort_unstable();
+        self.disturbed.dedup();
+        let (second, part) = (((self.now - ORIGIN) / SECOND) as usize, (self.now % SECOND) as f64 / SECOND as f64);
+        for node in self.disturbed.drain(..) {
+            let cpu = &mut self.nodes[node].cpu;
+            let before = cpu.busy_at(self.now);
+            if let Some(due) = cpu.divide(self.now) {
+                self.agenda.add(due, Happening::WorkEnds(node));
+            }
+            let change = cpu.busy_at(self.now) - before;
+            self.cpu_changes.resize(self.cpu_changes.len().max(second + 2), 0.0);
+            self.cpu_changes[second] += change * (1.0 - part);
+            self.cpu_changes[second + 1] += change * part;
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! What the kubelet does with a pod: sets it up, runs its app, kills it, backs off, and tells of it.
+//!
+//! The latencies were measured on a real node, and are the same for every fleet.
+
+use std::ops::Range;
+
+use rampmeter_core::{MINUTE, Millis, SECOND, Share, jitter};
+
+use super::agenda::Happening;
+use super::probing::Probing;
+use super::replica::State;
+use super::{Model, ORIGIN, Strategy};
+use crate::outcome::Activity;
+
+/// The kubelet's and runtime's own work for a pod, and more for its waiter. They get through pods at this rate.
+const POD_WORK: Millis = 350;
+const WAITER_WORK: Millis = 250;
+/// From a pod's arrival to its first container's first instruction.
+const SET_UP: Range<Millis> = 1000..1600;
+/// From the kubelet's decision to run a container to its first instruction.
+const LAUNCH: Range<Millis> = 150..350;
+/// What the runtime burns in the pod's own cgroup to run a container.
+const LAUNCH_CPU: Millis = 40;
+/// How much later than usual everything may be while pods are being set up.
+const CONGESTION: Range<Millis> = 0..1200;
+const FIRST_BACK_OFF: Millis = 10 * SECOND;
+const LONGEST_BACK_OFF: Millis = 5 * MINUTE;
+/// The pause between syncs of a pod that is in back-off, before jitter.
+const RESYNC: Millis = 10 * SECOND;
+/// For its first moments the kubelet starts each probe's ticker at random within its period.
+const SCATTER: Range<Millis> = 0..MINUTE;
+
+impl Model<'_> {
+    fn node_of(&self, pod: usize) -> usize {
+        self.scenario.pods[pod].node
+    }
+
+    pub(super) fn has_waiter(&self, pod: usize) -> bool {
+        self.run.strategy == Strategy::Rampmeter && self.service(pod).pod.has_waiter
+    }
+
+    pub(super) fn record(&mut self, pod: usize, activity: Activity) {
+        if self.run.keeps_timelines {
+            self.replicas[pod].trace.timeline.push((self.now - ORIGIN, activity));
+        }
+    }
+
+    pub(super) fn congestion(&mut self, pod: usize) -> Millis {
+        let is_congested = self.now < self.nodes[self.node_of(pod)].set_up_until;
+        if is_congested { self.replicas[pod].between(CONGESTION) } else { 0 }
+    }
+
+    /// When the kubelet sees what a container did at `time`.
+    fn relist_after(&self, pod: usize, time: Millis) -> Millis {
+        let phase = self.nodes[self.node_of(pod)].relist_phase;
+        (time + 1 - phase).next_multiple_of(SECOND) + phase
+    }
+
+    /// When the kubelet acts on what the pod has just done. It also tells the API server then.
+    pub(super) fn notice(&mut self, pod: usize) -> Millis {
+        let time = self.relist_after(pod, self.now) + self.congestion(pod);
+        if self.pacer.is_some() {
+            self.agenda.add(time, Happening::Status(pod));
+        }
+        time
+    }
+
+    pub(super) fn launch_at(&mut self, pod: usize, time: Millis) {
+        let begins = time + self.replicas[pod].between(LAUNCH);
+        self.agenda.add(begins, Happening::AppBegins(pod));
+    }
+
+    pub(super) fn created(&mut self, pod: usize) {
+        self.record(pod, Activity::SetUp);
+        let work = POD_WORK + if self.has_waiter(pod) { WAITER_WORK } else { 0 };
+        let node = self.node_of(pod);
+        let arrives = self.nodes[node].set_up_until.max(self.now);
+        self.nodes[node].set_up_until = arrives + work;
+        self.agenda.add(arrives, Happening::Arrives(pod));
+    }
+
+    pub(super) fn arrives(&mut self, pod: usize) {
+        let begins = self.now + self.replicas[pod].between(SET_UP) + self.congestion(pod);
+        let scatter = if self.is_reboot() { self.replicas[pod].between(SCATTER) } else { 0 };
+        self.replicas[pod].probe_phase = begins - LAUNCH.end - scatter;
+        self.agenda
+            .add(begins, if self.has_waiter(pod) { Happening::WaiterBegins(pod) } else { Happening::AppBegins(pod) });
+        if !self.is_reboot() {
+            self.store(pod);
+        }
+    }
+
+    fn probing(&self, pod: usize, began: Millis) -> Probing {
+        let service = self.service(pod);
+        let probes = if self.has_waiter(pod) { service.paced_probes } else { service.probes };
+        Probing { probes, phase: self.replicas[pod].probe_phase, began, seen: self.relist_after(pod, began) }
+    }
+
+    pub(super) fn app_begins(&mut self, pod: usize) {
+        self.record(pod, Activity::Starting);
+        self.replicas[pod].state = State::Running { began: self.now, answers: false, ready: None };
+        self.notice(pod);
+        let run = self.replicas[pod].trace.restarts;
+        match self.service(pod).start.wait {
+            0 => self.computes(pod, run),
+            wait => self.agenda.add(self.now + wait, Happening::Computes(pod, run)),
+        }
+        if let Some(time) = self.probing(pod, self.now).last_try().filter(|_| self.run.strategy != Strategy::LongProbes)
+        {
+            self.agenda.add(time, Happening::LastProbe(pod, run));
+        }
+    }
+
+    fn burn(&mut self, pod: usize, work: Millis) {
+        let (service, node) = (self.service(pod), self.node_of(pod));
+        let share = Share { limit_millicores: Some(service.millicores()), ..service.pod.share };
+        self.nodes[node].cpu.add(self.now, pod, share, work);
+        self.disturbed.push(node);
+    }
+
+    pub(super) fn computes(&mut self, pod: usize, run: u32) {
+        if self.replicas[pod].trace.restarts == run {
+            self.burn(pod, self.service(pod).start.cpu + LAUNCH_CPU);
+        }
+    }
+
+    pub(super) fn work_ends(&mut self, node: usize) {
+        let Some(finished) = self.nodes[node].cpu.take_finished(self.now) else { return };
+        self.disturbed.push(node);
+        for pod in finished {
+            let State::Running { began, answers: answers @ false, .. } = &mut self.replicas[pod].state else {
+                continue;
+            };
+            *answers = true;
+            let began = *began;
+            // The sync that writes the status waits for a relist.
+            let ready = self.relist_after(pod, self.probing(pod, began).ready(self.now)) + self.congestion(pod);
+            self.agenda.add(ready, Happening::Ready(pod));
+            if let tail @ 1.. = self.service(pod).start.tail {
+                self.burn(pod, tail);
+            }
+        }
+    }
+
+    pub(super) fn turns_ready(&mut self, pod: usize) {
+        self.record(pod, Activity::Ready);
+        let replica = &mut self.replicas[pod];
+        if let State::Running { ready, .. } = &mut replica.state {
+            (*ready, replica.trace.ready_at) = (Some(self.now), Some(self.now - ORIGIN));
+            self.ready += 1;
+        }
+        self.send_status(pod);
+        if self.follows_another(pod + 1) {
+            self.created(pod + 1);
+        }
+    }
+
+    pub(super) fn last_probe(&mut self, pod: usize, run: u32) {
+        let (node, replica) = (self.node_of(pod), &mut self.replicas[pod]);
+        if replica.trace.restarts != run || !matches!(replica.state, State::Running { answers: false, .. }) {
+            return;
+        }
+        (replica.state, replica.trace.restarts) = (State::BackOff, run + 1);
+        replica.trace.timeline.last_mut().into_iter().for_each(|(_, activity)| *activity = Activity::Wasted);
+        self.record(pod, Activity::BackOff);
+        self.nodes[node].cpu.remove(self.now, pod);
+        self.disturbed.push(node);
+
+        // The first restart is at once. The back-off itself has no jitter, but only a sync can end it.
+        let back_off =
+            run.checked_sub(1).map_or(0, |doublings| (FIRST_BACK_OFF << doublings.min(8)).min(LONGEST_BACK_OFF));
+        let mut sync = self.notice(pod);
+        while sync < self.now + back_off {
+            sync += jitter::wide(RESYNC, self.replicas[pod].draw());
+        }
+        self.launch_at(pod, sync);
+    }
+}

@@ -1,0 +1,70 @@
+//! How one strategy did.
+
+use rampmeter_core::Millis;
+
+use crate::Strategy;
+use crate::duration::text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Activity {
+    SetUp,
+    Held,
+    Starting,
+    /// A start that ended in a kill.
+    Wasted,
+    BackOff,
+    Ready,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Trace {
+    pub service: usize,
+    pub node: usize,
+    pub ready_at: Option<Millis>,
+    pub restarts: u32,
+    /// When each began. Empty unless the run keeps timelines.
+    pub timeline: Vec<(Millis, Activity)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub strategy: Strategy,
+    /// When the last pod was Ready, or else the horizon.
+    pub ended: Millis,
+    /// Tickets and Events that the controller wrote.
+    pub writes: u64,
+    /// One for each pod that had to start.
+    pub(crate) traces: Vec<Trace>,
+    /// The change in the number of busy cores in each second.
+    pub(crate) cpu_changes: Vec<f64>,
+}
+
+impl Outcome {
+    pub fn ready_pods(&self) -> usize {
+        self.traces.iter().filter(|trace| trace.ready_at.is_some()).count()
+    }
+
+    /// `None` if the horizon came first, as is the mean.
+    pub fn all_ready(&self) -> Option<Millis> {
+        (self.ready_pods() == self.traces.len() && !self.traces.is_empty()).then_some(self.ended)
+    }
+
+    pub fn mean_ready(&self) -> Option<Millis> {
+        self.all_ready()?;
+        Some(self.traces.iter().filter_map(|trace| trace.ready_at).sum::<Millis>() / self.traces.len() as Millis)
+    }
+
+    /// The cells of a table: all Ready, mean Ready and restarts.
+    pub fn figures(&self) -> [String; 3] {
+        let unsettled = || format!("{} of {} in {}", self.ready_pods(), self.traces.len(), text(self.ended));
+        [
+            self.all_ready().map_or_else(unsettled, text),
+            self.mean_ready().map_or("-".into(), text),
+            self.restarts().to_string(),
+        ]
+    }
+
+    pub fn restarts(&self) -> u64 {
+        self.traces.iter().map(|trace| u64::from(trace.restarts)).sum()
+    }
+}

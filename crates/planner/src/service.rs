@@ -1,0 +1,155 @@
+//! A workload as the model runs it: what its start takes, its probes, and how rampmeter would see it.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{self, Pod};
+use rampmeter_api::inject::{Image, Surroundings, inject};
+use rampmeter_api::{patience, pod};
+use rampmeter_core::{self as core, DEFAULT_MAX_WAIT, Millis, Policy, Terms};
+use serde::Serialize;
+
+use crate::{Assumptions, Workload};
+
+/// What one start really takes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Start {
+    pub cpu: Millis,
+    /// Time in which it doesn't compute, taken to come first.
+    pub wait: Millis,
+    /// The most that it can use at once.
+    pub millicores: u64,
+    /// CPU time that it burns after it answers.
+    pub tail: Millis,
+}
+
+impl Start {
+    pub fn of_one_thread(cpu: Millis) -> Self {
+        Self { cpu, wait: 0, millicores: 1000, tail: 0 }
+    }
+
+    /// How long it takes with this much CPU to itself.
+    pub fn time_on(&self, millicores: u64) -> Millis {
+        self.wait + self.cpu * 1000 / self.millicores.min(millicores)
+    }
+}
+
+/// Where a start's cost comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Source {
+    Annotation,
+    Guess,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Probe {
+    pub delay: Millis,
+    pub period: Millis,
+    pub failures: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Probes {
+    pub startup: Option<Probe>,
+    pub liveness: Option<Probe>,
+    pub readiness: Option<Probe>,
+}
+
+impl Probes {
+    /// Those of the container that kubectl would pick, which is taken to be the slow one.
+    fn of(pod: &Pod) -> Self {
+        let apps = pod.spec.as_ref().map_or(&[][..], |spec| &spec.containers);
+        let named = pod::annotation(pod, "kubectl.kubernetes.io/default-container");
+        let app = apps.iter().find(|app| Some(app.name.as_str()) == named).or(apps.first());
+        let probe = |pick: fn(&v1::Container) -> &Option<v1::Probe>| {
+            let probe = pick(app?).as_ref()?;
+            let schedule = patience::schedule(probe);
+            Some(Probe { delay: schedule.delay, period: schedule.period, failures: patience::failures(probe) })
+        };
+        Self {
+            startup: probe(|app| &app.startup_probe),
+            liveness: probe(|app| &app.liveness_probe),
+            readiness: probe(|app| &app.readiness_probe),
+        }
+    }
+
+    pub fn killer(&self) -> Option<Probe> {
+        self.startup.or(self.liveness)
+    }
+
+    /// The soonest that a start can be killed.
+    pub fn patience(&self) -> Option<Millis> {
+        self.killer().map(|probe| probe.delay.saturating_add(probe.period.saturating_mul(probe.failures - 1)))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Service {
+    pub name: String,
+    pub title: String,
+    pub start: Start,
+    pub source: Source,
+    pub probes: Probes,
+    /// After `minPatience`.
+    pub paced_probes: Probes,
+    pub terms: Terms,
+    /// As the controller would see a replica, once the webhook has been at it.
+    pub pod: core::Pod,
+    pub is_ordered: bool,
+}
+
+fn injected(pod: &Pod, namespace: &str, terms: &Terms) -> Option<Pod> {
+    let image = Image {
+        reference: "rampmeter".into(),
+        architectures: vec!["amd64".into(), "arm64".into()],
+        pull_secrets: vec![],
+    };
+    let around = Surroundings {
+        namespace,
+        image: &image,
+        minimums: &[],
+        foreign_nodes: &[],
+        first_ticket: terms.first_ticket(0, DEFAULT_MAX_WAIT),
+        min_patience: terms.min_patience(),
+    };
+    let mut object = serde_json::to_value(pod).ok()?;
+    json_patch::patch(&mut object, &inject(pod, &around).ok()?).ok()?;
+    serde_json::from_value(object).ok()
+}
+
+impl Service {
+    pub fn of(
+        workload: &Workload,
+        policies: &[Arc<Policy>],
+        namespace: &core::Labels,
+        assumed: &Assumptions,
+    ) -> Option<Self> {
+        let plain = Pod { status: None, ..workload.pod.clone() };
+        let terms = Terms::of(policies, namespace, plain.metadata.labels.as_ref().unwrap_or(&core::Labels::new()));
+        let paced = injected(&plain, &workload.namespace, &terms);
+        let mut facts = pod::facts(paced.as_ref().unwrap_or(&plain), jiff::Timestamp::UNIX_EPOCH)?;
+        let (start, source) = match facts.declared_cost {
+            Some(cpu) => (Start::of_one_thread(cpu), Source::Annotation),
+            None => (Start::of_one_thread(assumed.startup_cpu), Source::Guess),
+        };
+        facts.declared_cost = facts.declared_cost.filter(|_| !assumed.hides_costs);
+        // The model runs no init container but ours.
+        (facts.waiter_is_first, facts.is_deleted) = (true, false);
+        Some(Self {
+            name: workload.name.clone(),
+            title: workload.title(),
+            start,
+            source,
+            probes: Probes::of(&plain),
+            paced_probes: Probes::of(paced.as_ref().unwrap_or(&plain)),
+            terms,
+            pod: facts,
+            is_ordered: workload.is_ordered,
+        })
+    }
+
+    /// The cores that its start can use.
+    pub fn millicores(&self) -> u64 {
+        self.pod.share.limit_millicores.unwrap_or(u64::MAX).min(self.start.millicores).max(10)
+    }
+}
