@@ -1,2 +1,4 @@
 # A template, since Helm never upgrades what is in crds/.
 {{ .Files.Get "files/startpolicies.yaml" }}
+---
+{{ .Files.Get "files/startprofiles.yaml" }}

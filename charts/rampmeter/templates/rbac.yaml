@@ -14,6 +14,10 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [rampmeter.dev], resources: [startpolicies], verbs: [list, watch]}
   - {apiGroups: [rampmeter.dev], resources: [startpolicies/status], verbs: [patch]}
+  - {apiGroups: [rampmeter.dev], resources: [startprofiles], verbs: [list, watch, create, patch]}
+  # A profile names its workload's UID, so that it is deleted with it.
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [cronjobs], verbs: [get]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [rampmeter]
@@ -46,7 +50,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rampmeter}
 subjects:
   - {kind: ServiceAccount, name: rampmeter, namespace: {{ .Release.Namespace | quote }}}
 ---
-# Whoever may view the cluster may read the policies, as `rampmeter status` and `why` do.
+# Whoever may view the cluster may read policies and profiles, as `rampmeter status` and `why` do.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -55,4 +59,4 @@ metadata:
     {{- include "rampmeter.labels" . | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-  - {apiGroups: [rampmeter.dev], resources: [startpolicies], verbs: [get, list, watch]}
+  - {apiGroups: [rampmeter.dev], resources: [startpolicies, startprofiles], verbs: [get, list, watch]}

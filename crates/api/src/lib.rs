@@ -1,13 +1,15 @@
-//! Where rampmeter meets Kubernetes' objects: the public names, the CRD, injection as a pure function, and pods and nodes
+//! Where rampmeter meets Kubernetes' objects: the public names, the CRDs, injection as a pure function, and pods and nodes
 //! turned into the core's types.
 
 pub mod cgroup;
 pub mod inject;
 pub mod names;
 pub mod node;
+pub mod owner;
 pub mod patience;
 pub mod pod;
 pub mod policy;
+pub mod profile;
 pub mod quantity;
 pub mod resources;
 mod stage;

@@ -10,7 +10,9 @@ use rampmeter_core::image_guard::WaiterHealth;
 use rampmeter_core::{self as core, MINUTE, Millis, PodId, Report, Ticket};
 
 use crate::names::{DISABLED, PACING, STARTUP_CPU, TICKET, WAITER};
+use crate::owner::Owner;
 use crate::patience::patience;
+use crate::profile::Version;
 use crate::resources::{cpu_share, requests};
 use crate::stage::{running_since, stage, terminated, trouble, waiter_status};
 
@@ -92,7 +94,8 @@ pub fn declared_cost(pod: &Pod) -> Result<Option<Millis>, BadStartupCpu> {
     cost.map(Some).ok_or_else(|| BadStartupCpu(text.chars().take(40).collect()))
 }
 
-fn fingerprint(value: impl Hash) -> u64 {
+/// Good within one process only.
+pub(crate) fn fingerprint(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
@@ -107,9 +110,12 @@ pub fn facts(pod: &Pod, now: Timestamp) -> Option<core::Pod> {
     let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
     let is_starting = |app: &Container| !statuses.clone().any(|status| status.name == app.name && status.ready);
     let began = statuses.clone().filter_map(running_since);
+    let lasting_owner = Owner::of(pod).map(|owner| owner.key(&id.namespace));
+    let maker = || fingerprint((&id.namespace, owner(pod).map_or(&*id.uid, |owner| &owner.uid)));
 
     Some(core::Pod {
-        workload: fingerprint((&id.namespace, owner(pod).map_or(&*id.uid, |owner| &owner.uid), images)),
+        workload: Version::of(pod)?.key(lasting_owner.unwrap_or_else(maker)),
+        owner: lasting_owner,
         id,
         node,
         labels: Arc::new(pod.metadata.labels.clone().unwrap_or_default()),

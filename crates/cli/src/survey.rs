@@ -11,6 +11,7 @@ use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client, ResourceExt};
 use rampmeter_api::policy::{self, StartPolicy};
+use rampmeter_api::profile::StartProfile;
 use rampmeter_api::{node, pod};
 use rampmeter_controller::watch::{self, Watchable};
 use rampmeter_core::{DEFAULT_MAX_WAIT, MINUTE, Millis, NodeOutlook, Pacer};
@@ -24,6 +25,7 @@ pub enum Change {
     Namespace(Box<Event<Namespace>>),
     Node(Box<Event<Node>>),
     Policy(Box<Event<DeserializeGuard<StartPolicy>>>),
+    Profile(Box<Event<DeserializeGuard<StartProfile>>>),
     Pod(Box<Event<Pod>>),
 }
 
@@ -48,6 +50,7 @@ impl Survey {
         survey.read_if_allowed(client, ListParams::default(), Change::Namespace).await?;
         survey.read_if_allowed(client, on_node("metadata.name"), Change::Node).await?;
         survey.read_if_allowed(client, ListParams::default(), Change::Policy).await?;
+        survey.read_if_allowed(client, ListParams::default(), Change::Profile).await?;
 
         let selection = if survey.has_policies { ListParams::default() } else { on_node("spec.nodeName") };
         match survey.read(survey.pods.clone(), selection.clone(), Change::Pod).await {
@@ -132,6 +135,12 @@ impl Survey {
                 Delete(stored) => pacer.policy_gone(now, &stored.name_any()),
                 Init | InitDone => {}
             },
+            Change::Profile(event) => {
+                if let Apply(DeserializeGuard(Ok(stored))) | InitApply(DeserializeGuard(Ok(stored))) = *event {
+                    let (owner, learned) = stored.learned();
+                    pacer.profile_stored(owner, Some(learned));
+                }
+            }
             Change::Pod(event) => match *event {
                 Init => pacer.begin_list(),
                 Apply(object) | InitApply(object) => {

@@ -15,6 +15,7 @@ mod outbox;
 mod pacing;
 mod policies;
 pub mod probe;
+mod profiles;
 mod request;
 mod server;
 mod statuses;
@@ -76,6 +77,7 @@ pub async fn run(mut config: Config, options: Options, stop: impl Future<Output 
     tasks.spawn(forever(events::write(client.clone(), announcements, leadership.clone())));
     tasks.spawn(forever(certificate::keep(client.clone(), options.namespace.clone(), tls)));
     tasks.spawn(forever(statuses::keep(client.clone(), view.clone(), inputs.clone(), leadership.clone())));
+    tasks.spawn(forever(profiles::keep(client.clone(), view.clone(), inputs.clone(), leadership.clone())));
     tasks.spawn(forever(watches::run(client.clone(), view.clone(), inputs)));
     tasks.spawn(forever(pacing::run(client.clone(), view.clone(), received, leadership.clone(), announcer.clone())));
     tasks.spawn(forever(probe::repeat(client.clone(), options.namespace.clone(), leadership, announcer)));

@@ -71,6 +71,7 @@ pub struct Metrics {
     pub admissions: By<Counter>,
     pub admission_duration: Histogram,
     pub ticket_writes: By<Counter>,
+    pub profile_writes: By<Counter>,
     registry: Registry,
 }
 
@@ -113,6 +114,7 @@ impl Metrics {
                 "result",
                 &["written", "gone", "failed", "refused"],
             ),
+            profile_writes: all.by("profile_writes", "Tries to write a StartProfile", "result", &["written", "failed"]),
             registry: all.0,
         }
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use kube::Client;
 use rampmeter_api::pod::BadStartupCpu;
 use rampmeter_core::jitter::{self, Backoff};
-use rampmeter_core::{Action, DepartedStart, Labels, Millis, Order, Pacer, Pod, PodId, Policy, SECOND, Stage, Tally};
+use rampmeter_core::{
+    Action, DepartedStart, Labels, Learned, Millis, Order, Pacer, Pod, PodId, Policy, SECOND, Stage, Tally,
+};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::clock::{self, now};
@@ -38,6 +40,8 @@ pub enum Input {
     Namespace(String, Option<Labels>),
     Policy(Arc<Policy>, Vec<DepartedStart>),
     PolicyGone(String),
+    Profile(u64, Option<Learned>),
+    AskProfiles(oneshot::Sender<Vec<(u64, Millis, Learned)>>),
     /// It is answered only once the counts can be trusted.
     AskOutlooks(oneshot::Sender<Outlooks>),
     /// Brings the metrics of pods up to date.
@@ -113,6 +117,8 @@ impl Driver {
                 departed.into_iter().for_each(|start| self.pacer.restore_departed(now(), &policy.name, start));
             }
             Input::PolicyGone(name) => self.pacer.policy_gone(now(), &name),
+            Input::Profile(owner, learned) => self.pacer.profile_stored(owner, learned),
+            Input::AskProfiles(reply) => drop(reply.send(self.pacer.unstored_profiles(now()))),
             Input::AskOutlooks(reply) if self.pacer.is_synced() => drop(reply.send(self.pacer.policy_outlooks(now()))),
             Input::AskOutlooks(_) => {}
             Input::Tally(done) => {

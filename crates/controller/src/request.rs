@@ -22,6 +22,10 @@ impl RequestError {
         if let Self::Status(status) = self { Some(status.code) } else { None }
     }
 
+    pub fn is_in_terminating_namespace(&self) -> bool {
+        matches!(self, Self::Status(status) if status.message.contains("is being terminated"))
+    }
+
     /// Whether the API server is in trouble, rather than refusing this one request.
     pub fn is_transient(&self) -> bool {
         // A policy's webhook that is down gives a 500, but only for the objects that it covers.

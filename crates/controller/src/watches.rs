@@ -23,6 +23,7 @@ use crate::guards::Guards;
 use crate::mirror::Mirror;
 use crate::pacing::Input;
 use crate::policies::Policies;
+use crate::profiles::Profiles;
 use crate::watch::{self, Watchable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +35,7 @@ pub enum Pacing {
 pub struct Cluster {
     namespaces: Mirror<Labels>,
     pub policies: Policies,
+    pub profiles: Profiles,
     nodes: Mirror<NodeFacts>,
     /// The nodes that a replica could be scheduled on now.
     open_nodes: BTreeSet<String>,
@@ -68,7 +70,11 @@ impl Cluster {
     /// Everything that pods are judged by.
     fn knows_surroundings(&self) -> bool {
         let mirrors = [self.namespaces.is_synced(), self.nodes.is_synced(), self.minimums.is_synced()];
-        mirrors == [true; 3] && self.jobs.is_synced() && self.policies.is_synced() && self.paused.is_some()
+        mirrors == [true; 3]
+            && self.jobs.is_synced()
+            && self.policies.is_synced()
+            && self.profiles.is_synced()
+            && self.paused.is_some()
     }
 }
 
@@ -83,6 +89,7 @@ impl View {
         let cluster = Cluster {
             namespaces: Mirror::default(),
             policies: Policies::default(),
+            profiles: Profiles::default(),
             nodes: Mirror::default(),
             open_nodes: BTreeSet::new(),
             foreign_nodes: Arc::new([]),
@@ -145,6 +152,8 @@ pub async fn run(client: Client, view: Arc<View>, inputs: mpsc::Sender<Input>) {
     });
     let policies =
         follow(to, watch::optional(Api::all(client.clone())), |cluster, event| cluster.policies.apply(event));
+    let profiles =
+        follow(to, watch::optional(Api::all(client.clone())), |cluster, event| cluster.profiles.apply(event));
     let limit_ranges = follow(to, all(&client), |cluster, event: Event<LimitRange>| {
         cluster.minimums.apply(event, Minimums::of);
         None
@@ -180,7 +189,7 @@ pub async fn run(client: Client, view: Arc<View>, inputs: mpsc::Sender<Input>) {
         );
         tokio::join!(pods, refusals)
     };
-    tokio::join!(namespaces, policies, limit_ranges, jobs, nodes, pause, pods_and_refusals);
+    tokio::join!(namespaces, policies, profiles, limit_ranges, jobs, nodes, pause, pods_and_refusals);
 }
 
 fn node_changed(cluster: &mut Cluster, event: Event<Node>, options: &Options) -> Vec<Input> {
@@ -215,7 +224,12 @@ fn pod_changed(cluster: &mut Cluster, event: Event<Pod>) -> Option<Input> {
     Some(match event {
         Event::Init => Input::BeginList,
         Event::InitApply(pod) | Event::Apply(pod) => match pod::facts(&pod, jiff::Timestamp::now()) {
-            Some(facts) => Input::Pod(revision(&pod), Box::new(facts), pod::declared_cost(&pod).err()),
+            Some(facts) => {
+                if facts.has_waiter && !facts.stage.is_ready() {
+                    cluster.profiles.pod_is_starting(facts.workload, &pod);
+                }
+                Input::Pod(revision(&pod), Box::new(facts), pod::declared_cost(&pod).err())
+            }
             None => gone(&pod),
         },
         Event::Delete(pod) => gone(&pod),

@@ -4,12 +4,14 @@
 
 use crate::Share;
 use crate::cost::Cost;
-use crate::share::Budget;
+use crate::share::{Budget, Claim};
 
 /// A delay this small is rounding, not competition.
 const UNFELT: f64 = 20.0;
 /// How much sooner than usual a released pod may begin.
 const EARLY: f64 = 700.0;
+/// Ends this close are taken as one, which spares the forecast a step.
+const TOGETHER: f64 = 10.0;
 
 /// One start that is running or on its way.
 #[derive(Clone, Copy, Debug)]
@@ -20,39 +22,67 @@ pub(crate) struct Job {
     pub left: Cost,
     /// How long it may take from `begins`, if a probe would kill it.
     pub time_allowed: Option<f64>,
+    /// It is not done even if the CPU is idle.
+    pub may_be_waiting: bool,
 }
 
-/// When each job ends, given when it begins and how much it has to do.
-fn ends(budget: Budget, jobs: &[Job], work: impl Fn(usize, &Cost) -> f64) -> Vec<f64> {
-    let mut left: Vec<f64> = jobs.iter().enumerate().map(|(index, job)| work(index, &job.left)).collect();
-    let mut ends: Vec<Option<f64>> = vec![None; jobs.len()];
-    let mut now = 0.0;
-    loop {
-        let (running, later): (Vec<_>, Vec<_>) =
-            (0..jobs.len()).filter(|&index| ends[index].is_none()).partition(|&index| jobs[index].begins <= now);
-        let cores = budget.divide(&running.iter().map(|&index| jobs[index].share).collect::<Vec<_>>());
-        let due: Vec<_> = running.iter().zip(&cores).map(|(&index, cores)| now + left[index] / cores).collect();
-        let Some(next) = due.iter().copied().chain(later.iter().map(|&index| jobs[index].begins)).reduce(f64::min)
-        else {
-            return ends.into_iter().flatten().collect();
-        };
-        for ((&index, cores), due) in running.iter().zip(cores).zip(due) {
-            left[index] -= cores * (next - now);
-            if due <= next + 1.0 {
-                ends[index] = Some(due);
-            }
-        }
-        now = next;
+impl Job {
+    /// As if it were sure to take what it is expected to.
+    pub fn at_best(self) -> Self {
+        Self { left: Cost { cautious: self.left.expected, worst: self.left.expected, ..self.left }, ..self }
     }
 }
 
+struct Running {
+    index: usize,
+    claim: Claim,
+    begins: f64,
+    left: f64,
+    cores: f64,
+}
+
+/// When each job ends, given when it begins and how much it has to do. It stops once `wanted` has ended.
+fn ends(budget: Budget, jobs: &[Job], wanted: Option<usize>, work: impl Fn(usize, &Cost) -> f64) -> Vec<f64> {
+    let mut ends: Vec<f64> = jobs.iter().enumerate().map(|(index, job)| work(index, &job.left)).collect();
+    if jobs.iter().map(|job| job.share.most_cores()).sum::<f64>() <= budget.cores {
+        ends.iter_mut().zip(jobs).for_each(|(work, job)| *work = job.begins + *work / job.share.most_cores());
+        return ends;
+    }
+    let running = |(index, job): (usize, &Job)| Running {
+        index,
+        claim: Claim::of_start(job.share),
+        begins: job.begins,
+        left: ends[index],
+        cores: 0.0,
+    };
+    let (mut open, mut now): (Vec<_>, _) = (jobs.iter().enumerate().map(running).collect(), 0.0);
+    while open.iter().any(|job| wanted.is_none_or(|wanted| job.index == wanted)) {
+        let division = budget.divide(open.iter().filter(|job| job.begins <= now).map(|job| job.claim));
+        let mut next = f64::INFINITY;
+        for job in &mut open {
+            job.cores = if job.begins <= now { division.cores(job.claim) } else { 0.0 };
+            ends[job.index] = if job.begins <= now { now + job.left / job.cores } else { job.begins };
+            next = next.min(ends[job.index]);
+        }
+        open.retain_mut(|job| {
+            job.left -= job.cores * (next - now);
+            job.begins > now || ends[job.index] > next + TOGETHER
+        });
+        now = next;
+    }
+    ends
+}
+
 pub(crate) fn last_end(budget: Budget, jobs: &[Job]) -> f64 {
-    ends(budget, jobs, |_, cost| cost.expected).into_iter().fold(0.0, f64::max)
+    ends(budget, jobs, None, |_, cost| cost.expected).into_iter().fold(0.0, f64::max)
 }
 
 /// From when these jobs are expected to leave part of the CPU unused for good.
 pub(crate) fn fed_until(budget: Budget, jobs: &[Job]) -> f64 {
-    let mut by_end: Vec<_> = ends(budget, jobs, |_, cost| cost.expected).into_iter().zip(jobs).collect();
+    if jobs.iter().map(|job| job.share.least_cores()).sum::<f64>() < budget.cores {
+        return 0.0;
+    }
+    let mut by_end: Vec<_> = ends(budget, jobs, None, |_, cost| cost.expected).into_iter().zip(jobs).collect();
     by_end.sort_by(|(a, _), (b, _)| b.total_cmp(a));
     let mut cores = 0.0;
     let last_full = by_end.iter().find(|(_, job)| {
@@ -67,19 +97,26 @@ pub(crate) fn fed_until(budget: Budget, jobs: &[Job]) -> f64 {
 /// Each start is tried at its worst cost beside the others at their cautious ones. A start that is too slow anyway
 /// objects only if `new` would slow it further.
 pub(crate) fn is_safe(budget: Budget, others: &[Job], new: Job) -> bool {
-    let mut jobs = others.to_vec();
-    jobs.push(new);
+    let mut jobs = [others, &[new]].concat();
     // The kubelet starts containers in batches, so pods that were released apart may well begin together.
     let batch = jobs.iter().map(|job| job.begins).filter(|&begins| begins > 0.0).fold(f64::INFINITY, f64::min);
     jobs.iter_mut().for_each(|job| job.begins = job.begins.min((batch - EARLY).max(1.0)));
 
-    let all_at_worst = ends(budget, &jobs, |_, cost| cost.worst);
-    jobs.iter().enumerate().all(|(tried, job)| {
-        let Some(due) = job.time_allowed.map(|time| job.begins + time).filter(|&due| all_at_worst[tried] > due) else {
+    // No start ends later than if it had the CPU only when all the others are done.
+    let all_work = jobs.iter().map(|job| job.left.worst).sum::<f64>() / budget.cores;
+    let is_in_time = |job: &Job, time| all_work + job.left.worst / budget.alone(&job.share) <= time;
+    let all_at_worst = std::cell::LazyCell::new(|| ends(budget, &jobs, None, |_, cost| cost.worst));
+    // The new one is the likeliest to object.
+    jobs.iter().enumerate().rev().all(|(tried, job)| {
+        let is_at_risk = |&due: &f64| tried == others.len() || all_at_worst[tried] > due;
+        let Some(due) =
+            job.time_allowed.filter(|&time| !is_in_time(job, time)).map(|time| job.begins + time).filter(is_at_risk)
+        else {
             return true;
         };
-        let end_among =
-            |jobs| ends(budget, jobs, |index, cost| if index == tried { cost.worst } else { cost.cautious });
+        let end_among = |jobs| {
+            ends(budget, jobs, Some(tried), |index, cost| if index == tried { cost.worst } else { cost.cautious })
+        };
         let end = end_among(&jobs)[tried];
         let end_regardless = || {
             if tried == others.len() {
@@ -103,8 +140,9 @@ mod tests {
         Job {
             share: Share { tier: Tier::Burstable, request_millicores, limit_millicores },
             begins: 0.0,
-            left: Cost { expected: cost, cautious: cost, worst: cost, known: true },
+            left: Cost { expected: cost, cautious: cost, worst: cost, known: true, ..Cost::default() },
             time_allowed: Some(time_allowed),
+            may_be_waiting: false,
         }
     }
 

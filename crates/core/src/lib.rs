@@ -12,6 +12,8 @@ mod outlook;
 mod pacer;
 mod pod;
 mod policy;
+mod profile;
+mod profiles;
 mod reason;
 pub mod refusals;
 mod rules;
@@ -21,13 +23,16 @@ mod ticket;
 pub mod waiter;
 mod wakeups;
 
+pub use cost::Cost;
 pub use outlook::{Hold, NodeOutlook, PolicyOutlook, QueuedPod, Tally};
 pub use pacer::{Action, Notice, Pacer};
 pub use pod::{Patience, Pod, PodId, ReadySignal, Requests, Stage};
 pub use policy::{Dependency, Labels, Limits, Policy, Rate, Selector, Terms};
+pub use profile::{Confidence, Profile, SAMPLES_KEPT, Sample};
+pub use profiles::Learned;
 pub use reason::Reason;
 pub use rules::DepartedStart;
-pub use share::{Budget, Share, Tier, cpu_shares};
+pub use share::{Budget, Claim, Division, Share, Tier, cpu_shares};
 pub use ticket::{DEFAULT_MAX_WAIT, Order, Report, Ticket, TicketError, Went};
 
 /// A duration, or a point on the driver's monotonic clock.

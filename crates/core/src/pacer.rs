@@ -2,16 +2,16 @@
 //!
 //! All of its state can be rebuilt from the cluster, and it decides nothing until it has been.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::cost::Profiles;
-use crate::node::{Node, Settings};
+use crate::node::{Node, Observation, Settings};
+use crate::profiles::Profiles;
 use crate::rules::Rules;
 use crate::wakeups::Wakeups;
 use crate::{
-    DepartedStart, Hold, Labels, Millis, NodeOutlook, Pod, PodId, Policy, PolicyOutlook, Reason, Report, Stage, Tally,
-    Ticket,
+    DepartedStart, Hold, Labels, Learned, Millis, NodeOutlook, Pod, PodId, Policy, PolicyOutlook, Reason, Report,
+    Stage, Tally, Ticket,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,14 +46,14 @@ pub enum Notice {
 #[derive(Debug)]
 pub struct Pacer {
     settings: Settings,
-    nodes: BTreeMap<Arc<str>, Node>,
-    node_of: BTreeMap<PodId, Arc<str>>,
+    nodes: HashMap<Arc<str>, Node>,
+    node_of: HashMap<PodId, Arc<str>>,
     /// They take nothing from any node yet, but others may come after them.
     unscheduled: BTreeMap<PodId, Pod>,
     profiles: Profiles,
     rules: Rules,
     /// While pods are being listed: those that we knew and that the list has not shown yet.
-    unlisted: Option<BTreeSet<PodId>>,
+    unlisted: Option<HashSet<PodId>>,
     /// The newest revision seen. An event below it is late.
     revision: u64,
     wakeups: Wakeups,
@@ -63,12 +63,12 @@ impl Pacer {
     pub fn new(max_wait: Millis) -> Self {
         Self {
             settings: Settings { max_wait, paused: false },
-            nodes: BTreeMap::new(),
-            node_of: BTreeMap::new(),
+            nodes: HashMap::new(),
+            node_of: HashMap::new(),
             unscheduled: BTreeMap::new(),
             profiles: Profiles::default(),
             rules: Rules::default(),
-            unlisted: Some(BTreeSet::new()),
+            unlisted: Some(HashSet::new()),
             revision: 0,
             wakeups: Wakeups::default(),
         }
@@ -127,8 +127,16 @@ impl Pacer {
             return None;
         };
         self.unscheduled.remove(&pod.id);
-        self.node_of.insert(pod.id.clone(), name.clone());
-        self.change_node(now, &name, |node, profiles, _| node.observe(now, pod, terms, live, profiles))
+        if !self.knows(&pod.id) {
+            self.node_of.insert(pod.id.clone(), name.clone());
+        }
+        let node = self.nodes.entry(name.clone()).or_insert_with(|| Node::new(name.clone()));
+        let Observation { is_news, notice } = node.observe(now, pod, terms, live, &mut self.profiles);
+        if is_news {
+            node.report_usage(now, &mut self.rules);
+            self.wakeups.set(&name, Some(now));
+        }
+        notice
     }
 
     pub fn pod_gone(&mut self, now: Millis, revision: Option<u64>, id: &PodId) {
@@ -211,6 +219,17 @@ impl Pacer {
         }
     }
 
+    /// The cluster has this profile for the [`Pod::owner`], or none any more.
+    pub fn profile_stored(&mut self, owner: u64, learned: Option<Learned>) {
+        self.profiles.stored(owner, learned);
+    }
+
+    /// The profiles that have changed since they were stored, each with its owner and the time of the change. Call it
+    /// now and then even if they can't be stored, since it also forgets those that never were.
+    pub fn unstored_profiles(&mut self, now: Millis) -> Vec<(u64, Millis, Learned)> {
+        self.profiles.unstored(now)
+    }
+
     /// While paused, every pod is released as it comes.
     pub fn set_paused(&mut self, now: Millis, paused: bool) {
         if std::mem::replace(&mut self.settings.paused, paused) != paused {
@@ -252,7 +271,10 @@ impl Pacer {
     /// How each node stands, with nothing decided.
     pub fn outlook(&mut self, now: Millis) -> Vec<NodeOutlook> {
         self.nodes.values().for_each(|node| node.report_usage(now, &mut self.rules));
-        self.nodes.values_mut().map(|node| node.outlook(now, &mut self.profiles, &self.rules)).collect()
+        let mut nodes: Vec<_> =
+            self.nodes.values_mut().map(|node| node.outlook(now, &mut self.profiles, &self.rules)).collect();
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        nodes
     }
 
     pub fn policy_outlooks(&self, now: Millis) -> BTreeMap<Arc<str>, PolicyOutlook> {

@@ -20,6 +20,8 @@ pub struct Pod {
     pub labels: Arc<Labels>,
     /// Equal for replicas, whose starts cost the same.
     pub workload: u64,
+    /// Equal across the workload's versions. `None` where nothing outlives the pod.
+    pub owner: Option<u64>,
     /// Equal for pods that need the same images.
     pub images: u64,
     pub priority: i32,

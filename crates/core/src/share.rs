@@ -34,6 +34,12 @@ impl Share {
         self.limit_millicores.map_or(wanted, |limit| wanted.min(limit.max(10) as f64 / 1000.0))
     }
 
+    /// As a start that can use no more than `cores` has it.
+    pub(crate) fn up_to(self, cores: Option<f64>) -> Self {
+        let threads = cores.map(|cores| (cores.max(1.0) * 1000.0) as u64);
+        Self { limit_millicores: self.limit_millicores.into_iter().chain(threads).min(), ..self }
+    }
+
     /// The cores that a start uses even if it has only one thread.
     pub(crate) fn least_cores(&self) -> f64 {
         self.most_cores().min(1.0)
@@ -55,62 +61,80 @@ impl Budget {
 
     /// Whether one of the two would get much less than half of a core that they had to share.
     pub(crate) fn is_lopsided(&self, one: Share, other: Share) -> bool {
-        let cores = Self { cores: 1.0, ..*self }.divide(&[one, other]);
-        [one, other].iter().zip(cores).any(|(share, cores)| cores < 0.99 * share.least_cores().min(0.3))
+        if one == other {
+            return false;
+        }
+        let division = Self { cores: 1.0, ..*self }.divide([one, other].into_iter().map(Claim::of_start));
+        [one, other].iter().any(|&share| division.cores(Claim::of_start(share)) < 0.99 * share.least_cores().min(0.3))
     }
 
-    /// The cores that each of these starts gets while all of them run.
-    pub(crate) fn divide(&self, shares: &[Share]) -> Vec<f64> {
-        self.divide_up_to(shares.iter().map(|share| (*share, share.most_cores())))
-    }
-
-    /// The same, where each comes with the most cores that it can use.
-    pub fn divide_up_to(&self, wants: impl Iterator<Item = (Share, f64)> + Clone) -> Vec<f64> {
-        let mut cores: Vec<f64> = wants.clone().map(|(_, most)| most).collect();
-        if cores.iter().sum::<f64>() <= self.cores {
-            return cores;
+    /// Among these claims, while all of them run.
+    pub fn divide(&self, claims: impl Iterator<Item = Claim> + Clone) -> Division {
+        let (mut wanted, mut weight, mut first_satisfied) = ([0.0; 3], 0.0, f64::INFINITY);
+        for claim in claims.clone() {
+            wanted[claim.tier as usize] += claim.most;
+            weight += claim.weight;
+            first_satisfied = first_satisfied.min(claim.most / claim.weight);
         }
-        let claims = |tier| {
-            let members = wants.clone().enumerate().filter(move |(_, (share, _))| share.tier == tier);
-            members.map(|(index, (share, most))| Claim::new(index, share.request_millicores, most))
-        };
-        // The two groups get the places after the pods'.
-        let groups =
-            [(Tier::Burstable, self.burstable_millicores, cores.len()), (Tier::BestEffort, 0, cores.len() + 1)];
-        let group = |(tier, millicores, index)| Claim::new(index, millicores, claims(tier).map(|own| own.most).sum());
-        cores.extend([0.0; 2]);
-        let mut level: Vec<_> = claims(Tier::Guaranteed).chain(groups.map(group)).collect();
-        fill(self.cores, &mut level, &mut cores);
-        for (tier, _, index) in groups {
-            level.clear();
-            level.extend(claims(tier));
-            fill(cores[index], &mut level, &mut cores);
+        if wanted.iter().sum::<f64>() <= self.cores {
+            return Division([f64::INFINITY; 3]);
         }
-        cores.truncate(cores.len() - 2);
-        cores
+        if wanted.iter().filter(|&&cores| cores > 0.0).count() == 1 {
+            let plain = self.cores / weight;
+            return Division([if plain <= first_satisfied { plain } else { level(self.cores, claims) }; 3]);
+        }
+        let members = |tier| claims.clone().filter(move |claim| claim.tier == tier);
+        let groups = [(Tier::Burstable, self.burstable_millicores), (Tier::BestEffort, 0)].map(|(tier, millicores)| {
+            Claim { tier, weight: cpu_shares(millicores) as f64, most: wanted[tier as usize] }
+        });
+        let top = level(self.cores, members(Tier::Guaranteed).chain(groups));
+        let [burstable, best_effort] = groups.map(|group| match top * group.weight {
+            cores if cores >= group.most => f64::INFINITY,
+            cores => level(cores, members(group.tier)),
+        });
+        Division([top, burstable, best_effort])
     }
 }
 
-struct Claim {
-    index: usize,
+/// A pod that wants the CPU.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim {
+    tier: Tier,
     weight: f64,
     most: f64,
 }
 
 impl Claim {
-    fn new(index: usize, request_millicores: u64, most: f64) -> Self {
-        Self { index, weight: cpu_shares(request_millicores) as f64, most }
+    pub fn new(share: Share, most_cores: f64) -> Self {
+        Self { tier: share.tier, weight: cpu_shares(share.request_millicores) as f64, most: most_cores }
+    }
+
+    pub(crate) fn of_start(share: Share) -> Self {
+        Self::new(share, share.most_cores())
     }
 }
 
-/// Serves the claims that are soonest satisfied first, so that their surplus passes on.
-fn fill(mut cores: f64, claims: &mut [Claim], given: &mut [f64]) {
-    claims.sort_by(|a, b| (a.most / a.weight).total_cmp(&(b.most / b.weight)));
-    let mut weight: f64 = claims.iter().map(|claim| claim.weight).sum();
-    for claim in claims {
-        given[claim.index] = claim.most.min(cores * claim.weight / weight);
-        cores -= given[claim.index];
-        weight -= claim.weight;
+/// The cores for each unit of weight, by tier.
+#[derive(Clone, Copy, Debug)]
+pub struct Division([f64; 3]);
+
+impl Division {
+    pub fn cores(&self, claim: Claim) -> f64 {
+        claim.most.min(self.0[claim.tier as usize] * claim.weight)
+    }
+}
+
+/// The cores for each unit of weight at which the claims use them all. What the satisfied leave passes on to the others.
+fn level(cores: f64, claims: impl Iterator<Item = Claim> + Clone) -> f64 {
+    let mut level = 0.0;
+    loop {
+        let (left, weight) = claims.clone().fold((cores, 0.0), |(left, weight), claim| {
+            if claim.most <= level * claim.weight { (left - claim.most, weight) } else { (left, weight + claim.weight) }
+        });
+        if weight == 0.0 || left / weight <= level {
+            return level;
+        }
+        level = left / weight;
     }
 }
 
@@ -123,7 +147,9 @@ mod tests {
             .iter()
             .map(|&(tier, request_millicores, limit_millicores)| Share { tier, request_millicores, limit_millicores })
             .collect();
-        Budget { cores, burstable_millicores }.divide(&shares).iter().map(|c| (c * 100.0).round() as u64).collect()
+        let claims = shares.into_iter().map(Claim::of_start);
+        let division = Budget { cores, burstable_millicores }.divide(claims.clone());
+        claims.map(|claim| (division.cores(claim) * 100.0).round() as u64).collect()
     }
 
     #[test]

@@ -5,9 +5,9 @@
 
 use std::collections::VecDeque;
 
-use crate::cost::{Cost, Sample};
+use crate::cost::Cost;
 use crate::forecast::Job;
-use crate::{MINUTE, Millis, Patience, ReadySignal, SECOND, Share};
+use crate::{MINUTE, Millis, Patience, ReadySignal, SECOND, Sample, Share};
 
 /// How long the kubelet usually takes to tell of a change, and the most that we allow for.
 pub(crate) const STATUS_LAG: Millis = 500;
@@ -20,7 +20,19 @@ const USABLE_PATIENCE: f64 = 0.9;
 const SETTLING: Millis = 10 * SECOND;
 /// How long it counts if no probe kills it. It may be waiting for a peer that we hold.
 const UNWATCHED: Millis = MINUTE;
+/// The part of a known wait that a start confirms just by not being Ready sooner.
+const WAIT_KEPT: f64 = 0.95;
 const LONGEST_COUNT: Millis = 5 * MINUTE;
+
+/// Whether a start is computing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Activity {
+    Waiting,
+    /// It has had even its cautious cost.
+    Overdue,
+    Possible,
+    Likely,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Start {
@@ -34,6 +46,10 @@ pub(crate) struct Start {
     served_at_least: f64,
     /// Until when it is taken to have stopped computing, because the CPU was seen idle.
     quiet_until: Millis,
+    /// When the CPU was last seen idle.
+    idle_at: Option<Millis>,
+    /// The most cores that it can have used when a waiter saw the node with CPU to spare.
+    pub cores_seen: Option<f64>,
     /// We saw it begin, so what it is served is its cost.
     pub measurable: bool,
     /// It has had less CPU than it would have had alone.
@@ -58,6 +74,8 @@ impl Start {
             served,
             served_at_least: 0.0,
             quiet_until: 0,
+            idle_at: None,
+            cores_seen: None,
             measurable,
             crowded: false,
             backlog: 0,
@@ -114,12 +132,35 @@ impl Start {
     /// What is left. A start that has outrun a figure is taken to have a good part of the way still to go, and
     /// as much again if the figure was a guess.
     pub fn left(&self, now: Millis) -> Cost {
-        let (served, proven) = (self.latest().1, self.proven_need(now, LONG_STATUS_LAG + self.backlog));
+        let served = self.latest().1;
+        let proven =
+            if served > self.cost.expected { self.proven_need(now, LONG_STATUS_LAG + self.backlog) } else { 0.0 };
         let left = |total: f64, served: f64, overrun| if proven > total { overrun } else { (total - served).max(0.0) };
         let expected = left(self.cost.expected, served, if self.cost.known { proven * 0.3 } else { proven });
         let cautious = left(self.cost.cautious, self.served_at_least, proven * 0.3).max(expected);
         let worst = left(self.cost.worst, self.served_at_least, proven * 0.5).max(cautious);
-        Cost { expected, cautious, worst, known: self.cost.known }
+        Cost { expected, cautious, worst, wait: self.wait_left(now), ..self.cost }
+    }
+
+    pub fn activity(&self, now: Millis) -> Activity {
+        if self.is_quiet(now) || self.wait_left(now) > 0.0 {
+            return Activity::Waiting;
+        }
+        match (self.latest().1 >= self.cost.expected).then(|| self.left(now)) {
+            Some(left) if left.cautious == 0.0 => Activity::Overdue,
+            Some(left) if left.expected == 0.0 => Activity::Possible,
+            _ => Activity::Likely,
+        }
+    }
+
+    /// Of the wait that its workload is known to begin with.
+    pub fn wait_left(&self, now: Millis) -> f64 {
+        (self.cost.wait - now.saturating_sub(self.began) as f64).max(0.0)
+    }
+
+    /// Whether it is sure to be computing at `time`, as far as anything is.
+    pub fn is_midway(&self, time: Millis) -> bool {
+        time >= self.began + STATUS_LAG && self.wait_left(time) == 0.0 && self.latest().1 < self.cost.expected
     }
 
     /// Whether it may have been using the CPU at `time`.
@@ -134,14 +175,25 @@ impl Start {
     /// `None` if it has nothing left to ask of the CPU.
     pub fn job(&self, now: Millis, share: Share) -> Option<Job> {
         let left = self.left(now);
-        let time_allowed = time_allowed(self.patience).map(|time| time - now.saturating_sub(self.began) as f64);
-        (!self.is_quiet(now) && left.worst > 0.0).then_some(Job { share, begins: 0.0, left, time_allowed })
+        let used = now.saturating_sub(self.began) as f64 + left.wait;
+        let (share, time_allowed) = (share.up_to(left.cores), time_allowed(self.patience).map(|time| time - used));
+        (!self.is_quiet(now) && left.worst > 0.0).then_some(Job {
+            share,
+            begins: left.wait,
+            left,
+            time_allowed,
+            may_be_waiting: left.wait > 0.0 || self.idle_at.is_some(),
+        })
     }
 
     /// The CPU was idle at `time`, so this start was not computing. If its next probe fails all the same, it was
     /// waiting for something, and counts again.
     pub fn seen_idle(&mut self, time: Millis) {
         if time < self.began + STATUS_LAG || self.is_quiet(time) {
+            return;
+        }
+        self.idle_at = Some(time);
+        if self.wait_left(time) > 0.0 {
             return;
         }
         let served = self.served_at(time);
@@ -163,7 +215,25 @@ impl Start {
         let least = self.proven_need(ready_at, 2 * STATUS_LAG + self.backlog * 2 / 5).min(most);
         // After a longer silence we no longer know who shared the CPU with whom.
         let timely = (now - ready_at).max(unwatched) <= LATEST_NEWS;
-        (self.measurable && timely).then_some(Sample { least, most })
+        (self.measurable && timely).then(|| self.sample(least, most, ready_at, share))
+    }
+
+    fn sample(&self, least: f64, most: f64, ready_at: Millis, share: Share) -> Sample {
+        let took = ready_at.saturating_sub(self.began) as f64;
+        // Idle CPU before a probe that it went on to fail shows a wait. Without such news a known wait fades.
+        let last_failure =
+            self.patience.ready_signal.map(|signal| (signal.delay, signal.period + 2 * LONG_STATUS_LAG + self.backlog));
+        let is_proof = |&idle_at: &Millis| {
+            last_failure.is_some_and(|(delay, lag)| idle_at.max(self.began + delay) + lag < ready_at)
+        };
+        let seen_wait = self.idle_at.filter(is_proof).map_or(0, |idle_at| idle_at - self.began) as f64;
+        let wait = seen_wait.max(self.cost.wait * WAIT_KEPT).min(took);
+        // It was credited with more cores than it turned out to use.
+        let cores = self.cores_seen.map(|cores| cores.max(1.0)).filter(|_| share.most_cores() > 1.0);
+        let scale = cores.map_or(1.0, |cores| (cores * took / most.max(1.0)).min(1.0));
+        let least = if wait > self.cost.wait { least - (wait - self.cost.wait) * share.most_cores() } else { least };
+        let millicores = cores.map(|cores| (cores * 10.0).round() as u64 * 100);
+        Sample { wait: wait as Millis, millicores, ..Sample::between(least.max(0.0) * scale, most * scale) }
     }
 
     /// What it shows by being over without ever having been seen Ready.
@@ -172,8 +242,10 @@ impl Start {
         let out_of_patience = self.patience.kills_after.is_some_and(|time| now.saturating_sub(self.began) >= time);
         let sample = match self.patience.ready_signal {
             // Idle CPU is the only end that such a start has.
-            None if self.is_quiet(now) => Some(Sample { least: served / 2.0, most: served }),
-            Some(_) if out_of_patience && !self.is_quiet(now) => Some(Sample { least: served, most: 2.0 * served }),
+            None if self.is_quiet(now) => Some(Sample::between(served / 2.0, served)),
+            Some(_) if out_of_patience && !self.is_quiet(now) => {
+                Some(Sample { was_killed: self.crowded, ..Sample::between(served, 2.0 * served) })
+            }
             _ => None,
         };
         sample.filter(|_| self.measurable)

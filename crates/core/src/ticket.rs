@@ -95,6 +95,10 @@ impl Ticket {
         Self::new(Order::Go, Reason::Manual).after(previous)
     }
 
+    pub(crate) fn is_manual(&self) -> bool {
+        self.reason == Some(Reason::Manual)
+    }
+
     pub(crate) fn after(self, previous: Option<&Ticket>) -> Self {
         Self { seq: previous.map_or(1, |ticket| ticket.seq.wrapping_add(1)), ..self }
     }

@@ -1,18 +1,21 @@
 //! When each node is next to be looked at.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::Millis;
 
 #[derive(Debug, Default)]
 pub(crate) struct Wakeups {
-    due: BTreeMap<Arc<str>, Millis>,
+    due: HashMap<Arc<str>, Millis>,
     order: BTreeSet<(Millis, Arc<str>)>,
 }
 
 impl Wakeups {
     pub fn set(&mut self, node: &Arc<str>, at: Option<Millis>) {
+        if self.due.get(node).copied() == at {
+            return;
+        }
         if let Some(old) = self.due.remove(node) {
             self.order.remove(&(old, node.clone()));
         }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
-use rampmeter_core::{Labels, Policy};
+use rampmeter_core::{Labels, Learned, Policy};
 
 use crate::Problem;
 pub use machine::Machine;
@@ -26,6 +26,8 @@ pub struct Inventory {
     pub(crate) usage: BTreeMap<(String, String), u64>,
     pub(crate) namespaces: BTreeMap<String, Labels>,
     pub(crate) policies: Vec<Arc<Policy>>,
+    /// By owner.
+    pub(crate) profiles: BTreeMap<u64, Learned>,
     /// What was passed over or assumed.
     pub notes: Vec<String>,
     pub problems: Vec<Problem>,

@@ -8,18 +8,25 @@ mod probing;
 mod replica;
 mod waiting;
 
-use rampmeter_core::{MINUTE, Millis, Pacer, Rate, SECOND};
+use std::sync::Arc;
+
+use rampmeter_core::{Limits, MINUTE, Millis, Pacer, Policy, Rate, SECOND};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
+use rayon::prelude::*;
 
+use crate::scenario::Placed;
 use crate::service::Service;
 use crate::{Event, Outcome, Scenario};
 use agenda::{Agenda, Happening};
 use cpu::Processor;
+pub(crate) use kubelet::{LEAST_LATENCY, POD_WORK, WAITER_WORK};
 use replica::Replica;
 
 /// The clock starts here, so that what was running already has a past.
 const ORIGIN: Millis = 60 * MINUTE;
+/// Enough for a workload's replicas to learn from each other much as in the whole cluster.
+const CELL_NODES: usize = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strategy {
@@ -51,7 +58,7 @@ pub struct Run {
 }
 
 struct Node {
-    name: std::sync::Arc<str>,
+    name: Arc<str>,
     cpu: Processor,
     /// The kubelet looks at its containers once a second, this far into it.
     relist_phase: Millis,
@@ -61,6 +68,8 @@ struct Node {
 
 struct Model<'a> {
     scenario: &'a Scenario,
+    /// Those of its cell.
+    pods: &'a [Placed],
     run: Run,
     now: Millis,
     agenda: Agenda,
@@ -74,30 +83,29 @@ struct Model<'a> {
     cpu_changes: Vec<f64>,
 }
 
+/// The nodes of a large cluster are modelled apart, in cells that each have a controller, unless something ties their
+/// pods together. The cells don't depend on the machine, so neither does the result.
+fn cells(scenario: &Scenario, strategy: Strategy) -> Vec<Vec<Placed>> {
+    let spans_nodes = |policy: &Arc<Policy>| policy.cluster != Limits::default() || !policy.after.is_empty();
+    let is_tied = scenario.services.iter().any(|service| service.is_ordered)
+        || (strategy == Strategy::Rampmeter && scenario.policies.iter().any(spans_nodes));
+    let count = if is_tied { 1 } else { scenario.machines.len().div_ceil(CELL_NODES) };
+    let mut cells = vec![Vec::new(); count];
+    scenario.pods.iter().for_each(|pod| cells[pod.node * count / scenario.machines.len()].push(*pod));
+    cells
+}
+
 /// `progress` is told how many more pods are Ready.
 pub fn simulate(scenario: &Scenario, run: Run, progress: &(dyn Fn(usize) + Sync)) -> Outcome {
-    let (mut model, wanted, mut told) = (Model::new(scenario, run), scenario.starting_pods(), 0);
-    while model.ready < wanted {
-        if !model.step() {
-            model.now = ORIGIN + run.horizon;
-            break;
-        }
-        if model.ready > told {
-            progress(model.ready - std::mem::replace(&mut told, model.ready));
-        }
-    }
-    let starters = model.replicas.into_iter().zip(&scenario.pods).filter(|(_, placed)| placed.starts);
-    Outcome {
-        strategy: run.strategy,
-        ended: model.now - ORIGIN,
-        writes: model.writes,
-        traces: starters.map(|(replica, _)| replica.trace).collect(),
-        cpu_changes: model.cpu_changes,
-    }
+    let cells = cells(scenario, run.strategy);
+    let of_cell = |pods: &Vec<Placed>| Model::new(scenario, pods, run).finish(progress);
+    let outcomes: Vec<_> =
+        if cells.len() == 1 { cells.iter().map(of_cell).collect() } else { cells.par_iter().map(of_cell).collect() };
+    outcomes.into_iter().reduce(Outcome::merge).expect("a scenario has a node")
 }
 
 impl<'a> Model<'a> {
-    fn new(scenario: &'a Scenario, run: Run) -> Self {
+    fn new(scenario: &'a Scenario, pods: &'a [Placed], run: Run) -> Self {
         // A stream for each pod, so that every strategy meets the same luck as far as it can.
         let mut seeds = Xoshiro256PlusPlus::seed_from_u64(run.seed);
         let node = |machine: &crate::Machine| Node {
@@ -107,13 +115,15 @@ impl<'a> Model<'a> {
             set_up_until: 0,
         };
         let nodes = scenario.machines.iter().map(node).collect();
+        let first_seed: u64 = seeds.random();
         let mut model = Self {
             scenario,
+            pods,
             run,
             now: ORIGIN,
             agenda: Agenda::default(),
             nodes,
-            replicas: scenario.pods.iter().map(|placed| Replica::new(placed, seeds.random())).collect(),
+            replicas: pods.iter().map(|placed| Replica::new(placed, first_seed.wrapping_add(placed.number))).collect(),
             pacer: None,
             disturbed: Vec::new(),
             ready: 0,
@@ -123,20 +133,44 @@ impl<'a> Model<'a> {
         if run.strategy == Strategy::Rampmeter {
             model.start_controller();
         }
-        let mut created = 0;
-        for (index, placed) in scenario.pods.iter().enumerate() {
+        for (index, placed) in pods.iter().enumerate() {
             model.nodes[placed.node].cpu.reserve(scenario.services[placed.service].pod.share);
             if placed.starts && !model.follows_another(index) {
                 let delay = match run.strategy {
                     // Nobody can pace a kubelet's own pods by hand.
-                    Strategy::FixedRate(rate) if !model.is_reboot() => created / Millis::from(rate.pods) * rate.per,
+                    Strategy::FixedRate(rate) if !model.is_reboot() => {
+                        placed.number / Millis::from(rate.pods) * rate.per
+                    }
                     _ => 0,
                 };
                 model.agenda.add(ORIGIN.saturating_add(delay), Happening::Created(index));
             }
-            created += Millis::from(placed.starts);
         }
         model
+    }
+
+    fn finish(mut self, progress: &dyn Fn(usize)) -> Outcome {
+        let wanted = self.pods.iter().filter(|pod| pod.starts).count();
+        while self.ready < wanted {
+            let before = self.ready;
+            if !self.step() {
+                self.now = ORIGIN + self.run.horizon;
+                break;
+            }
+            if self.ready > before {
+                progress(self.ready - before);
+            }
+        }
+        let learned = self.pacer.iter_mut().flat_map(|pacer| pacer.unstored_profiles(ORIGIN));
+        let starters = self.replicas.into_iter().zip(self.pods).filter(|(_, placed)| placed.starts);
+        Outcome {
+            strategy: self.run.strategy,
+            ended: self.now - ORIGIN,
+            writes: self.writes,
+            learned: learned.map(|(owner, _, learned)| (owner, learned)).collect(),
+            traces: starters.map(|(replica, _)| replica.trace).collect(),
+            cpu_changes: self.cpu_changes,
+        }
     }
 
     fn is_reboot(&self) -> bool {
@@ -144,12 +178,12 @@ impl<'a> Model<'a> {
     }
 
     fn service(&self, pod: usize) -> &'a Service {
-        &self.scenario.services[self.scenario.pods[pod].service]
+        &self.scenario.services[self.pods[pod].service]
     }
 
     /// Whether it is created only once the pod before it is Ready.
     fn follows_another(&self, pod: usize) -> bool {
-        let pair = pod.checked_sub(1).and_then(|before| self.scenario.pods.get(before..=pod));
+        let pair = pod.checked_sub(1).and_then(|before| self.pods.get(before..=pod));
         let is_sibling = pair.is_some_and(|pair| pair[0].starts && pair[0].service == pair[1].service);
         is_sibling && self.service(pod).is_ordered && !self.is_reboot()
     }

@@ -1,6 +1,6 @@
 //! How one strategy did.
 
-use rampmeter_core::Millis;
+use rampmeter_core::{Learned, Millis};
 
 use crate::Strategy;
 use crate::duration::text;
@@ -33,6 +33,7 @@ pub struct Outcome {
     pub ended: Millis,
     /// Tickets and Events that the controller wrote.
     pub writes: u64,
+    pub(crate) learned: Vec<(u64, Learned)>,
     /// One for each pod that had to start.
     pub(crate) traces: Vec<Trace>,
     /// The change in the number of busy cores in each second.
@@ -40,6 +41,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    pub(crate) fn merge(mut self, other: Self) -> Self {
+        self.cpu_changes.resize(self.cpu_changes.len().max(other.cpu_changes.len()), 0.0);
+        self.cpu_changes.iter_mut().zip(other.cpu_changes).for_each(|(own, change)| *own += change);
+        self.traces.extend(other.traces);
+        self.learned.extend(other.learned);
+        Self { ended: self.ended.max(other.ended), writes: self.writes + other.writes, ..self }
+    }
+
     pub fn ready_pods(&self) -> usize {
         self.traces.iter().filter(|trace| trace.ready_at.is_some()).count()
     }

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rampmeter_core::{Labels, Millis, Policy};
+use rampmeter_core::{Labels, Learned, Millis, Policy};
 
+use crate::model::{LEAST_LATENCY, POD_WORK, WAITER_WORK};
 use crate::placement::Scheduler;
 use crate::service::{Service, Source};
-use crate::{Inventory, Kind, Machine};
+use crate::{Inventory, Kind, Machine, Outcome, Start};
 
 const MOST_PODS: u64 = 1_000_000;
 
@@ -45,6 +46,8 @@ pub(crate) struct Placed {
     pub node: usize,
     /// Otherwise it is Ready from the outset.
     pub starts: bool,
+    /// Its place among those that start.
+    pub number: u64,
 }
 
 #[derive(Debug)]
@@ -58,6 +61,8 @@ pub struct Scenario {
     /// How many replicas of a service find no node.
     pub(crate) unplaced: BTreeMap<usize, u32>,
     pub(crate) policies: Vec<Arc<Policy>>,
+    /// What the controller knows from the outset, by owner.
+    pub(crate) profiles: BTreeMap<u64, Learned>,
     pub(crate) namespaces: BTreeMap<Arc<str>, Labels>,
 }
 
@@ -86,13 +91,14 @@ impl Scenario {
             pods: Vec::new(),
             unplaced: BTreeMap::new(),
             policies: inventory.policies.clone(),
+            profiles: if assumed.hides_costs { BTreeMap::new() } else { inventory.profiles.clone() },
             namespaces: BTreeMap::new(),
         };
         let (mut scheduler, mut sources) = (Scheduler::new(machines), Vec::new());
         for workload in workloads {
             let labels = scenario.namespaces.entry(workload.namespace.as_str().into());
             let labels = labels.or_insert_with(|| inventory.namespace_labels(&workload.namespace));
-            let Some(service) = Service::of(workload, &inventory.policies, labels, assumed) else { continue };
+            let Some(service) = Service::of(workload, inventory, labels, assumed) else { continue };
             let (index, requests) = (scenario.services.len(), service.pod.requests);
             let nodes = if is_daemon(workload.kind) {
                 let takers = (0..machines.len()).filter(|&node| machines[node].takes(workload.spec()));
@@ -131,6 +137,7 @@ impl Scenario {
         if scenario.starting_pods() + scenario.unplaced_pods() == 0 {
             return Err(ScenarioError::NothingStarts);
         }
+        scenario.pods.iter_mut().filter(|pod| pod.starts).zip(0..).for_each(|(pod, number)| pod.number = number);
         Ok(scenario)
     }
 
@@ -138,7 +145,7 @@ impl Scenario {
         if let missing @ 1.. = wanted.saturating_sub(nodes.len() as u32) {
             *self.unplaced.entry(service).or_default() += missing;
         }
-        self.pods.extend(nodes.into_iter().map(|node| Placed { service, node, starts }));
+        self.pods.extend(nodes.into_iter().map(|node| Placed { service, node, starts, number: 0 }));
     }
 
     fn node(&self, name: Option<&str>) -> Result<usize, ScenarioError> {
@@ -151,6 +158,16 @@ impl Scenario {
             .iter()
             .position(|machine| machine.name == name)
             .ok_or_else(|| ScenarioError::NoSuchNode(name.into()))
+    }
+
+    /// The next run's controller knows what this one's learned.
+    pub fn remember(&mut self, outcome: &Outcome) {
+        self.profiles.extend(outcome.learned.iter().cloned());
+    }
+
+    /// Changes what starts really take, given their workload's name, and tells the controller nothing.
+    pub fn change_starts(&mut self, change: impl Fn(&str, &mut Start)) {
+        self.services.iter_mut().for_each(|service| change(&service.name, &mut service.start));
     }
 
     pub fn starting_pods(&self) -> usize {
@@ -185,6 +202,18 @@ impl Scenario {
             .for_each(|pod| work[pod.node] += self.services[pod.service].start.cpu);
         let times = work.iter().zip(&self.machines).map(|(work, machine)| work * 1000 / machine.allocatable.millicores);
         times.max().unwrap_or(0)
+    }
+
+    /// The same with limits, waits, probe periods and the kubelet's latencies: the best that any pacer could expect.
+    pub fn lower_bound(&self) -> Millis {
+        let (mut pods, mut longest) = (vec![0; self.machines.len()], 0);
+        self.pods.iter().filter(|pod| pod.starts).for_each(|pod| pods[pod.node] += 1);
+        for (service, millicores) in self.starting_services() {
+            let period = service.probes.startup.or(service.probes.readiness).map_or(0, |probe| probe.period);
+            longest = longest.max(service.start.time_on(service.millicores().min(millicores)) + period / 2);
+        }
+        let set_up = pods.into_iter().max().unwrap_or(0) * (POD_WORK + WAITER_WORK);
+        self.floor().max(longest).max(set_up) + LEAST_LATENCY
     }
 
     pub fn title(&self) -> String {

@@ -1,14 +1,12 @@
 //! A workload as the model runs it: what its start takes, its probes, and how rampmeter would see it.
 
-use std::sync::Arc;
-
 use k8s_openapi::api::core::v1::{self, Pod};
 use rampmeter_api::inject::{Image, Surroundings, inject};
 use rampmeter_api::{patience, pod};
-use rampmeter_core::{self as core, DEFAULT_MAX_WAIT, Millis, Policy, Terms};
+use rampmeter_core::{self as core, DEFAULT_MAX_WAIT, Millis, Terms};
 use serde::Serialize;
 
-use crate::{Assumptions, Workload};
+use crate::{Assumptions, Inventory, Workload};
 
 /// What one start really takes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,6 +36,7 @@ impl Start {
 #[serde(rename_all = "camelCase")]
 pub enum Source {
     Annotation,
+    Profile,
     Guess,
 }
 
@@ -120,17 +119,26 @@ fn injected(pod: &Pod, namespace: &str, terms: &Terms) -> Option<Pod> {
 impl Service {
     pub fn of(
         workload: &Workload,
-        policies: &[Arc<Policy>],
+        inventory: &Inventory,
         namespace: &core::Labels,
         assumed: &Assumptions,
     ) -> Option<Self> {
         let plain = Pod { status: None, ..workload.pod.clone() };
-        let terms = Terms::of(policies, namespace, plain.metadata.labels.as_ref().unwrap_or(&core::Labels::new()));
+        let terms =
+            Terms::of(&inventory.policies, namespace, plain.metadata.labels.as_ref().unwrap_or(&core::Labels::new()));
         let paced = injected(&plain, &workload.namespace, &terms);
         let mut facts = pod::facts(paced.as_ref().unwrap_or(&plain), jiff::Timestamp::UNIX_EPOCH)?;
-        let (start, source) = match facts.declared_cost {
-            Some(cpu) => (Start::of_one_thread(cpu), Source::Annotation),
-            None => (Start::of_one_thread(assumed.startup_cpu), Source::Guess),
+        let learned = facts.owner.and_then(|owner| inventory.profiles.get(&owner)?.profile.cost());
+        let (start, source) = match (facts.declared_cost, learned) {
+            (Some(cpu), _) => (Start::of_one_thread(cpu), Source::Annotation),
+            (None, Some(cost)) => {
+                let millicores = (cost.cores.unwrap_or(1.0).max(1.0) * 1000.0) as u64;
+                (
+                    Start { cpu: cost.expected as Millis, wait: cost.wait as Millis, millicores, tail: 0 },
+                    Source::Profile,
+                )
+            }
+            (None, None) => (Start::of_one_thread(assumed.startup_cpu), Source::Guess),
         };
         facts.declared_cost = facts.declared_cost.filter(|_| !assumed.hides_costs);
         // The model runs no init container but ours.
@@ -144,7 +152,7 @@ impl Service {
             paced_probes: Probes::of(paced.as_ref().unwrap_or(&plain)),
             terms,
             pod: facts,
-            is_ordered: workload.is_ordered,
+            is_ordered: workload.is_ordered && workload.replicas > 1,
         })
     }
 

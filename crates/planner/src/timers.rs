@@ -1,7 +1,8 @@
 //! Periodic work falling into step: many timers against one server.
 //!
-//! The server commits whatever has queued up as one batch, as etcd does, and answers all of it together. So requests
-//! that were close come back closer still, and a larger batch takes longer and sweeps up those behind it.
+//! The server pauses now and then, as for a garbage collection or a slow disk, and then answers all that has queued up
+//! in large batches. A sliding timer counts from its answer, so those requests come back together, for good. The spike
+//! then delays whatever runs into it, and so collects more.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -13,15 +14,18 @@ use serde::Serialize;
 
 pub const BUCKET: Millis = SECOND / 10;
 /// Far longer than the spikes take to form.
-const SETTLING_PERIODS: u64 = 400;
+const SETTLING_PERIODS: u64 = 600;
 const MICROS: u64 = 1000;
 /// The server's time for a batch, and for each request in it.
-const COMMIT_MICROS: u64 = 5000;
+const COMMIT_MICROS: u64 = 2000;
 const REQUEST_MICROS: u64 = 300;
 /// The API server's default limit on writes in flight.
 const LARGEST_BATCH: usize = 200;
+const PAUSE_MICROS: u64 = 50_000;
+/// Pauses come at random, this far apart on average.
+const BETWEEN_PAUSES_MICROS: f64 = 2_000_000.0;
 /// The network's and the client's own scatter.
-const NOISE_MICROS: u64 = 1000;
+const NOISE_MICROS: u64 = 200;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timers {
@@ -62,9 +66,13 @@ impl Timers {
         let (mut random, period) = (Xoshiro256PlusPlus::seed_from_u64(seed), self.period * MICROS);
         let mut due: BinaryHeap<_> = (0..self.count).map(|_| Reverse(random.random_range(0..period))).collect();
         let (from, mut counts) = (SETTLING_PERIODS * period, vec![0; (self.period / BUCKET).max(1) as usize]);
-        let (mut free_at, mut batch) = (0, Vec::new());
+        let (mut free_at, mut next_pause, mut batch) = (0, 0, Vec::new());
         while let Some(&Reverse(first)) = due.peek().filter(|first| first.0 < from + period) {
-            let begins = first.max(free_at);
+            let mut begins = first.max(free_at);
+            while next_pause <= begins {
+                begins = begins.max(next_pause + PAUSE_MICROS);
+                next_pause += (-(1.0 - random.random::<f64>()).ln() * BETWEEN_PAUSES_MICROS) as u64;
+            }
             while batch.len() < LARGEST_BATCH && due.peek().is_some_and(|next| next.0 <= begins) {
                 batch.extend(due.pop());
             }

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::standing::Standing;
 use crate::cost::Cost;
 use crate::forecast::Job;
+use crate::share::Budget;
 use crate::start::{LONG_STATUS_LAG, Start, time_allowed};
 use crate::ticket::{LONGEST_HOLD, POLICY_HOLD};
 use crate::waiter::LONGEST_MAX_WAIT;
@@ -27,7 +28,7 @@ pub(super) enum Phase {
     Arriving,
     Held,
     Launching,
-    Starting(Start),
+    Starting(Box<Start>),
     /// It asks nothing of the node's budget.
     Settled,
 }
@@ -41,6 +42,11 @@ impl Phase {
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub pod: Pod,
+    /// Stands for the pod's namespace where only equality matters.
+    pub namespace: u64,
+    /// As of the last round, as is whether its workload has a Ready replica on any node.
+    pub cost: Cost,
+    pub is_serving: bool,
     pub terms: Terms,
     pub standing: Standing,
     /// The latest that its app can have begun.
@@ -77,6 +83,9 @@ impl Entry {
     pub fn new(now: Millis, pod: Pod) -> Self {
         Self {
             ticket: pod.ticket.clone(),
+            namespace: fingerprint(&pod.id.namespace),
+            cost: Cost::default(),
+            is_serving: false,
             pod,
             terms: Terms::default(),
             standing: Standing::Waiting,
@@ -117,14 +126,15 @@ impl Entry {
     }
 
     /// Takes the ticket that the cluster shows as the truth, unless one of ours is on its way.
-    pub fn reconcile_ticket(&mut self, now: Millis) {
-        if self.pod.ticket == self.ticket {
-            if std::mem::take(&mut self.unconfirmed) {
-                self.failed_writes = 0;
-            }
-        } else if !self.unconfirmed {
+    /// Returns whether someone else has changed it.
+    pub fn reconcile_ticket(&mut self, now: Millis) -> bool {
+        let is_foreign = self.pod.ticket != self.ticket && !self.unconfirmed;
+        if is_foreign {
             self.replace_ticket(now, self.pod.ticket.clone());
+        } else if self.pod.ticket == self.ticket && std::mem::take(&mut self.unconfirmed) {
+            self.failed_writes = 0;
         }
+        is_foreign || (self.pod.ticket != self.ticket && self.pod.ticket.as_ref().is_some_and(Ticket::is_manual))
     }
 
     /// The ticket that we decided on did not reach the cluster. Returns whether that is the first time in a row.
@@ -228,28 +238,44 @@ impl Entry {
             && now + margin >= self.ticket_since.max(read) + ticket.hold_ms
     }
 
+    pub fn time_alone(&self, budget: Budget) -> f64 {
+        self.cost.wait + self.cost.expected / budget.alone(&self.pod.share.up_to(self.cost.cores.or(Some(1.0))))
+    }
+
     /// Its start as it would be if it began `begins` from now.
     pub fn future_job(&self, cost: Cost, begins: Millis) -> Job {
-        Job { share: self.pod.share, begins: begins as f64, left: cost, time_allowed: time_allowed(self.pod.patience) }
+        let time_allowed = time_allowed(self.pod.patience).map(|time| time - cost.wait);
+        Job {
+            share: self.pod.share.up_to(cost.cores),
+            begins: begins as f64 + cost.wait,
+            left: cost,
+            time_allowed,
+            may_be_waiting: cost.wait > 0.0,
+        }
     }
 
     /// Its start, if it has been let go and is not seen to run yet.
-    pub fn coming_job(&self, now: Millis, cost: Cost, latency: Millis) -> Option<Job> {
+    pub fn coming_job(&self, now: Millis, latency: Millis) -> Option<Job> {
+        let cost = self.cost;
         let begins = match self.phase {
             Phase::Launching => self.phase_since,
             _ if self.is_released() && !self.is_unanswered(now) => self.ticket_since + latency,
             _ => return None,
         };
         // It is probably running before we hear of it. Only the feeding of the CPU may rely on that.
-        let unseen = now.saturating_sub(begins) as f64 * self.pod.share.least_cores();
+        let unseen = (now.saturating_sub(begins) as f64 - cost.wait).max(0.0) * self.pod.share.least_cores();
         let left = Cost { expected: (cost.expected - unseen).max(0.0), ..cost };
         Some(self.future_job(left, begins.saturating_sub(now).max(1)))
     }
 
     /// Uniform on `[0, 1)`, and the same for every controller that looks at this pod.
     pub fn draw(&self) -> f64 {
-        let mut hasher = DefaultHasher::new();
-        self.pod.id.hash(&mut hasher);
-        (hasher.finish() >> 11) as f64 / (1u64 << 53) as f64
+        (fingerprint(&self.pod.id) >> 11) as f64 / (1u64 << 53) as f64
     }
+}
+
+fn fingerprint(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
 }

@@ -1,13 +1,13 @@
 //! Costs from starts that were over before we looked, for estimates made from one list of pods.
 
 use super::Node;
-use crate::cost::{Profiles, Sample};
-use crate::{Millis, SECOND, Stage};
+use crate::profiles::Profiles;
+use crate::{Millis, SECOND, Sample, Stage};
 
 impl Node {
     /// Starts that overlapped are taken to have had equal parts of the CPU.
     pub fn learn_from_history(&self, profiles: &mut Profiles) {
-        let spans = self.entries.values().filter_map(|entry| match entry.pod.stage {
+        let spans = self.entries.iter().filter_map(|entry| match entry.pod.stage {
             Stage::Running { age, ready_after, .. } => Some((entry, age, ready_after.unwrap_or(age).min(age))),
             _ => None,
         });
@@ -22,7 +22,9 @@ impl Node {
             let cores = entry.pod.share.least_cores().min(self.allocatable_cores() / crowd);
             let period = entry.pod.patience.ready_signal.map_or(0, |signal| signal.period);
             let (least, most) = (took.saturating_sub(period + SECOND), took + SECOND / 2);
-            profiles.learn(entry.pod.workload, Sample { least: least as f64 * cores, most: most as f64 * cores });
+            if !profiles.has_stored(&entry.pod) {
+                profiles.learn(0, &entry.pod, Sample::between(least as f64 * cores, most as f64 * cores));
+            }
         }
     }
 }

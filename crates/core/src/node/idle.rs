@@ -18,6 +18,20 @@ const LAST_TURN: u32 = 2;
 const LONG_FORECAST: Millis = 10 * SECOND;
 const LOOSE_COST: f64 = 2000.0;
 
+/// Idle CPU says nothing of pods that have yet to begin, of starts that leave room, nor of those that wait. They must
+/// fit beside `job` at least if all goes as expected, and for certain where a much larger request would push one aside.
+fn fits_beside(traffic: &Traffic, ahead: &[Job], job: Job) -> bool {
+    let budget = traffic.budget;
+    let leaves_room = |other: &Job| (budget.cores - other.share.least_cores()) * 1000.0 >= IDLE_MILLICORES as f64;
+    let is_unproven = |other: &&Job| leaves_room(other) || other.may_be_waiting;
+    let running = traffic.running.iter().filter(is_unproven);
+    if running.clone().chain(ahead).any(|other| budget.is_lopsided(job.share, other.share)) {
+        return is_safe(budget, &running.chain(ahead).copied().collect::<Vec<_>>(), job);
+    }
+    let at_best: Vec<_> = running.chain(ahead.iter().filter(is_unproven)).map(|other| other.at_best()).collect();
+    is_safe(budget, &at_best, if job.left.known { job } else { job.at_best() })
+}
+
 /// The turn of each pod that may go on idle CPU, by its index in the queue.
 pub(super) fn turns(node: &Node, now: Millis, traffic: &Traffic, queue: &[Queued]) -> BTreeMap<usize, u32> {
     let is_sure = |job: &Job| job.left.known && job.left.cautious - job.left.expected < LOOSE_COST;
@@ -40,15 +54,10 @@ pub(super) fn turns(node: &Node, now: Millis, traffic: &Traffic, queue: &[Queued
         if (turns.len() >= wanted || next_turn > LAST_TURN) && entry.idle_turn().is_none() {
             break;
         }
-        // Idle CPU says nothing of pods that have yet to begin, nor of starts that leave room. Among those, a much
-        // larger request would push a smaller one aside.
-        let budget = traffic.budget;
-        let leaves_room = |other: &&Job| (budget.cores - other.share.least_cores()) * 1000.0 >= IDLE_MILLICORES as f64;
-        let beside: Vec<_> = traffic.running.iter().filter(leaves_room).chain(&ahead).copied().collect();
-        let is_unequal = |other: &Job| budget.is_lopsided(job.share, other.share);
-        if beside.iter().any(is_unequal) && !is_safe(budget, &beside, job) {
+        if !fits_beside(traffic, &ahead, job) {
             continue;
         }
+        let budget = traffic.budget;
         // A node that is pulling looks idle, so pods that may end up waiting for images must be able to start together.
         if !traffic.images_present.contains(&entry.pod.images) {
             if !is_safe(budget, &untimed, job) {

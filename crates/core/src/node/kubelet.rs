@@ -40,7 +40,7 @@ impl Latency {
 impl Node {
     /// How much later than usual the kubelet may be with its news, because it is setting up other pods.
     pub(super) fn backlog(&self, now: Millis) -> Millis {
-        let being_set_up = self.entries.values().filter(|entry| entry.is_being_set_up(now)).count() as Millis;
+        let being_set_up = self.entries.iter().filter(|entry| entry.is_being_set_up(now)).count() as Millis;
         (being_set_up.saturating_sub(1) * BACKLOG_A_POD).min(LONGEST_BACKLOG)
     }
 }

@@ -5,7 +5,7 @@ use super::entry::Phase;
 use super::queue::{self, Queued};
 use super::screen::{self, Bids};
 use super::traffic::Traffic;
-use crate::cost::{Pricer, Profiles};
+use crate::profiles::Profiles;
 use crate::rules::Rules;
 use crate::{Hold, Millis, NodeOutlook, QueuedPod, Reason};
 
@@ -16,8 +16,8 @@ pub(super) struct Line {
 }
 
 impl Line {
-    pub fn of(node: &Node, now: Millis, pricer: &Pricer, rules: &Rules) -> Self {
-        let (mut queue, traffic) = (queue::order(node, now, pricer), Traffic::of(node, now, pricer));
+    pub fn of(node: &Node, now: Millis, rules: &Rules) -> Self {
+        let (mut queue, traffic) = (queue::order(node, now), Traffic::of(node, now));
         let bids = screen::apply(node, now, rules, &traffic, &mut queue);
         Self { queue, traffic, bids }
     }
@@ -29,12 +29,12 @@ impl Line {
             let barrier = queued.barrier.as_ref();
             let reason = match barrier {
                 Some(barrier) => barrier.reason,
-                None if traffic.waits_for_image(&node.entries[&queued.id]) => Reason::Image,
+                None if traffic.waits_for_image(&node.entries[queued.index]) => Reason::Image,
                 None if traffic.fed_for == 0 && place == 0 && queued.can_go => Reason::Patience,
                 None => Reason::Busy,
             };
             let for_cpu = traffic.fed_for.saturating_add((work_ahead / traffic.budget.cores) as Millis);
-            work_ahead += queued.cost.expected;
+            work_ahead += node.entries[queued.index].cost.expected;
             Hold {
                 reason,
                 policy: barrier.map(|barrier| barrier.policy.clone()),
@@ -51,25 +51,22 @@ impl Line {
 impl Node {
     pub fn outlook(&mut self, now: Millis, profiles: &mut Profiles, rules: &Rules) -> NodeOutlook {
         self.advance(now, profiles);
-        let pricer = self.pricer(profiles);
-        self.reprice(&pricer);
-        let line = Line::of(self, now, &pricer, rules);
+        self.reprice(profiles);
+        let line = Line::of(self, now, rules);
         let (holds, lead, budget) = (line.holds(self), self.latency.lead(), line.traffic.budget);
         let ends = holds.iter().zip(&line.queue).map(|(hold, queued)| {
-            let alone = queued.cost.expected / budget.alone(&self.entries[&queued.id].pod.share).min(1.0);
-            hold.expected.saturating_add(lead + alone as Millis)
+            hold.expected.saturating_add(lead + self.entries[queued.index].time_alone(budget) as Millis)
         });
-        let starting = self.entries.values().filter(|entry| entry.is_starting());
+        let starting = self.entries.iter().filter(|entry| entry.is_starting());
         let queued_pod = |(queued, hold): (&Queued, Hold)| QueuedPod {
-            pod: queued.id.clone(),
-            is_held: matches!(self.entries[&queued.id].phase, Phase::Held),
+            pod: self.entries[queued.index].pod.id.clone(),
+            is_held: matches!(self.entries[queued.index].phase, Phase::Held),
             hold,
         };
         NodeOutlook {
             name: self.name.clone(),
             is_ready: self.is_ready,
             starting: starting.map(|entry| entry.pod.id.clone()).collect(),
-
             clears_in: ends.chain([line.traffic.clears_in()]).max().unwrap_or(0),
             queue: line.queue.iter().zip(holds).map(queued_pod).collect(),
         }

@@ -6,6 +6,7 @@ use crate::{MINUTE, Millis, Patience, Report};
 
 /// Setting up a few containers doesn't fill the CPU for this long.
 const TELLING_SATURATION: Millis = 400;
+const SPARE_CORES: f64 = 0.5;
 const LOAD_MEMORY: Millis = MINUTE;
 
 /// Load that no start explains: pods that serve, or what they burn after Ready.
@@ -61,7 +62,7 @@ impl Node {
         let other = &mut self.other_work;
 
         let since = time.saturating_sub(TELLING_SATURATION);
-        let mut starts = self.entries.values().filter_map(Entry::start);
+        let mut starts = self.entries.iter().filter_map(Entry::start);
         let is_explained = since < other.last_start_ended || starts.any(|start| start.was_active(since));
         if report.saturated_ms == 0 {
             other.fills_cpu = false;
@@ -69,7 +70,7 @@ impl Node {
             (other.fills_cpu, other.slows_starts) = (true, true);
         }
 
-        let begun = self.entries.values().filter(|entry| matches!(entry.phase, Phase::Launching | Phase::Starting(_)));
+        let begun = self.entries.iter().filter(|entry| matches!(entry.phase, Phase::Launching | Phase::Starting(_)));
         let starts_cores: f64 = begun.map(|entry| entry.pod.share.most_cores()).sum();
         // Beside starts it is only a lower bound, which may not undo a fresh reading.
         if starts_cores == 0.0 || busy - starts_cores > other.cores(time) {
@@ -79,8 +80,27 @@ impl Node {
             other.cores_seen = time;
         }
 
+        // With CPU to spare, each start uses what it can: at most the load, less the least that the others use.
+        let is_midway = |entry: &Entry| entry.start().is_some_and(|start| start.is_midway(time));
+        let surplus = busy
+            - self
+                .entries
+                .iter()
+                .filter(|entry| is_midway(entry))
+                .map(|entry| entry.pod.share.least_cores())
+                .sum::<f64>();
+        // With less load than that, one of them is not computing after all.
+        if busy + SPARE_CORES <= all && surplus > -SPARE_CORES / 2.0 {
+            for entry in self.entries.iter_mut().filter(|entry| is_midway(entry)) {
+                let cores = (entry.pod.share.least_cores() + surplus).min(entry.pod.share.most_cores());
+                if let Phase::Starting(start) = &mut entry.phase {
+                    start.cores_seen = Some(start.cores_seen.unwrap_or(0.0).max(cores));
+                }
+            }
+        }
+
         // A start that would have shown as more load than this was not computing.
-        for entry in self.entries.values_mut().filter(|entry| busy < entry.pod.share.least_cores().min(all) / 2.0) {
+        for entry in self.entries.iter_mut().filter(|entry| busy < entry.pod.share.least_cores().min(all) / 2.0) {
             if let Phase::Starting(start) = &mut entry.phase {
                 start.seen_idle(time);
             }

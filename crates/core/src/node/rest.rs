@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Node;
 use super::entry::Entry;
 use super::tickets::Office;
-use crate::rules::Dependencies;
+use crate::rules::Rules;
 use crate::ticket::{FIRST_HOLD, LONGEST_HOLD, POLICY_HOLD};
 use crate::{Millis, Order, Reason, SECOND, Stage};
 
@@ -21,19 +21,31 @@ fn resting_place(entry: &Entry) -> Option<u32> {
     entry.place().filter(|_| entry.has_reason(Reason::Started) && entry.order() == Some(Order::Hold))
 }
 
+fn due(entry: &Entry) -> Millis {
+    entry.start().map_or(0, |start| start.expires().min(entry.phase_since + REST_AFTER)).max(entry.retry_at)
+}
+
 /// Returns when the next pod is due to get its hold.
-pub(super) fn run(node: &mut Node, dependencies: &Dependencies, office: &mut Office) -> Option<Millis> {
+pub(super) fn run(node: &mut Node, rules: &Rules, office: &mut Office) -> Option<Millis> {
+    let is_running = |entry: &&Entry| entry.pod.has_waiter && matches!(entry.pod.stage, Stage::Running { .. });
+    let (now, unrested) =
+        (office.now, node.entries.iter().filter(is_running).filter(|entry| resting_place(entry).is_none()));
+    let next_due = unrested.clone().map(due).filter(|&due| due > now).min();
+    // Without a policy, only a new pod can change the others' places.
+    let is_plain = |entry: &Entry| {
+        entry.ticket.as_ref().is_none_or(|ticket| resting_place(entry).is_none() || ticket.hold_ms == FIRST_HOLD)
+    };
+    if rules.ledgers.is_empty() && unrested.map(due).all(|due| due > now) && node.entries.iter().all(is_plain) {
+        return next_due;
+    }
+
     let mut taken: BTreeSet<u32> = BTreeSet::new();
     let mut ranks = BTreeMap::<_, Vec<&mut Entry>>::new();
-    let mut next_due = None;
-    for entry in node.entries.values_mut().filter(|entry| entry.pod.has_waiter) {
-        let due = entry.start().map_or(0, |start| start.expires().min(entry.phase_since + REST_AFTER));
+    for entry in node.entries.iter_mut().filter(|entry| entry.pod.has_waiter) {
         match (resting_place(entry), entry.pod.stage) {
-            (None, Stage::Running { .. }) if office.now < due.max(entry.retry_at) => {
-                next_due = next_due.into_iter().chain([due.max(entry.retry_at)]).min();
-            }
+            (None, Stage::Running { .. }) if now < due(entry) => {}
             (_, Stage::Running { .. }) => {
-                let rank = (dependencies.depth(&entry.pod.id), Reverse(entry.pod.priority));
+                let rank = (rules.dependencies.depth(&entry.pod.id), Reverse(entry.pod.priority));
                 ranks.entry(rank).or_default().push(entry);
             }
             (place, _) => taken.extend(place),

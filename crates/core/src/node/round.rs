@@ -10,15 +10,20 @@ use super::line::Line;
 use super::queue::{LOOK_AHEAD, candidates};
 use super::tickets::Office;
 use super::{Node, TICK, idle, rest};
-use crate::cost::Pricer;
 use crate::forecast::{Job, is_safe};
 use crate::rules::Rules;
-use crate::{Action, Hold, MINUTE, Millis, Order, Reason, SECOND, jitter};
+use crate::{Action, Hold, MINUTE, Millis, Order, Reason, SECOND, Ticket, jitter};
 
 /// How long a pod that doesn't fit may be overtaken.
 const OVERTAKING_TIME: Millis = 30 * SECOND;
 /// After this long with no start of ours, one goes even if pods that we don't pace keep the node busy.
 const STALL: Millis = 20 * SECOND;
+/// Well within the margin by which holds are renewed.
+const LONGEST_NAP: Millis = 1500;
+/// While the next pod doesn't fit. News of a start cuts it short.
+const BLOCKED_NAP: Millis = 750;
+/// The part of a node that starts can count on whatever else it is doing.
+const UNSEEN_PART: f64 = 0.25;
 const UNANSWERED_PAUSE: Millis = MINUTE;
 
 #[derive(Clone, Copy, Debug)]
@@ -32,37 +37,48 @@ pub(super) fn run(
     node: &mut Node,
     now: Millis,
     settings: Settings,
-    pricer: &Pricer,
     rules: &mut Rules,
     actions: &mut Vec<Action>,
 ) -> Option<Millis> {
-    let places = node.entries.values().filter(|entry| entry.is_queued()).filter_map(Entry::place).collect();
+    let places = node.entries.iter().filter(|entry| entry.is_queued()).filter_map(Entry::place).collect();
     let mut office = Office { now, default_max_wait: settings.max_wait, actions, places };
-    let next_rest = rest::run(node, &rules.dependencies, &mut office);
+    let next_rest = rest::run(node, rules, &mut office);
     release_regardless(node, settings, &mut office);
 
-    let mut is_lively = false;
+    let mut next_release = None;
     loop {
         node.report_usage(now, rules);
-        if !node.entries.values().any(Entry::is_queued) {
+        if !node.entries.iter().any(Entry::is_queued) {
             rules.set_bids(&node.name, Default::default());
             break;
         }
         // Each release changes the order, the limits and the forecast.
-        let line = Line::of(node, now, pricer, rules);
+        let line = Line::of(node, now, rules);
         if let Some(index) = next_to_go(node, now, &line) {
-            office.release(node.entries.get_mut(&line.queue[index].id)?, Reason::Room);
+            office.release(&mut node.entries[line.queue[index].index], Reason::Room);
             node.last_release = now;
             continue;
         }
         keep_waiting(node, &line, &mut office);
         node.report_usage(now, rules);
-        is_lively = line.queue.iter().any(|queued| queued.can_go);
+        next_release = line
+            .queue
+            .iter()
+            .filter(|queued| queued.can_go)
+            .map(|queued| match queued.barrier {
+                Some(_) => TICK,
+                None => line
+                    .traffic
+                    .fed_for
+                    .saturating_sub(node.entries[queued.index].cost.wait as Millis)
+                    .clamp(if line.traffic.fed_for == 0 { BLOCKED_NAP } else { TICK }, LONGEST_NAP),
+            })
+            .min();
         rules.set_bids(&node.name, line.bids);
         break;
     }
-    if is_lively {
-        return Some(now + TICK);
+    if let Some(pause) = next_release {
+        return Some(now + pause);
     }
     let needs_watching = |entry: &Entry| {
         matches!(entry.phase, Phase::Held)
@@ -70,16 +86,22 @@ pub(super) fn run(
             || (entry.is_queued() && entry.has_reason(Reason::New))
             || (entry.terms.can_hold() && entry.is_starting_under_policy(now))
     };
-    node.entries.values().any(needs_watching).then_some(now + SECOND).or(next_rest)
+    node.entries
+        .iter()
+        .any(needs_watching)
+        .then_some(now + if rules.ledgers.is_empty() { LONGEST_NAP } else { SECOND })
+        .or(next_rest)
 }
 
 /// The releases that don't depend on the node's load, and the taking back of those that nobody answered.
 fn release_regardless(node: &mut Node, settings: Settings, office: &mut Office) {
     let now = office.now;
-    for entry in node.entries.values_mut().filter(|entry| entry.phase.is_before_release()) {
-        let is_manual = entry.pod.ticket.as_ref().is_some_and(|ticket| ticket.reason == Some(Reason::Manual));
+    for entry in node.entries.iter_mut().filter(|entry| entry.phase.is_before_release()) {
+        let is_manual = entry.pod.ticket.as_ref().is_some_and(Ticket::is_manual);
+        let (held_for, max_wait) = (now.saturating_sub(entry.phase_since), entry.max_wait(settings.max_wait));
         let overdue = matches!(entry.phase, Phase::Held)
-            && now >= entry.phase_since.saturating_add(jitter::wide(entry.max_wait(settings.max_wait), entry.draw()));
+            && held_for >= max_wait
+            && held_for >= jitter::wide(max_wait, entry.draw());
         let reason = [
             (is_manual, Reason::Manual),
             (settings.paused, Reason::Paused),
@@ -116,11 +138,14 @@ fn next_to_go(node: &mut Node, now: Millis, Line { traffic, queue, .. }: &Line) 
         }
     }
     // A full CPU loses nothing by waiting, and the forecast doesn't know what a start would be up against.
-    if traffic.fed_for > 0 || node.other_work.forbids_release(traffic.any_paced) {
+    if traffic.fed_for as f64 > head_job.left.wait || node.other_work.forbids_release(traffic.any_paced) {
         return None;
     }
-    // Until a waiter has told of the node's load, half of it may be taken.
-    if node.other_work.is_unseen(now) && traffic.coming.len() as f64 >= (traffic.budget.cores / 2.0).max(2.0) {
+    // Until a waiter has told of the node's load, half of it may be taken, or more by starts that need little of it.
+    if node.other_work.is_unseen(now)
+        && traffic.coming.len() as f64 >= (traffic.budget.cores / 2.0).max(2.0)
+        && !(head_job.left.known && traffic.has_room_on(UNSEEN_PART, head_job))
+    {
         return None;
     }
     if traffic.has_room_for(head_job) {
@@ -129,14 +154,14 @@ fn next_to_go(node: &mut Node, now: Millis, Line { traffic, queue, .. }: &Line) 
     }
 
     let head_may_be_leaving = head_entry.idle_turn().is_some();
-    let head_id = &queue[head].id;
-    let blocked_since = node.blocked.take().filter(|(id, _)| id == head_id).map_or(now, |(_, since)| since);
-    node.blocked = Some((head_id.clone(), blocked_since));
+    let (head_id, head_workload) = (head_entry.pod.id.clone(), head_entry.pod.workload);
+    let blocked_since = node.blocked.take().filter(|(id, _)| *id == head_id).map_or(now, |(_, since)| since);
+    node.blocked = Some((head_id, blocked_since));
     if now >= blocked_since + OVERTAKING_TIME {
         return None;
     }
     let beside_head = [&traffic.coming[..], &[head_job]].concat();
-    let mut tried = BTreeSet::from([node.entries[head_id].pod.workload]);
+    let mut tried = BTreeSet::from([head_workload]);
     candidates(node, traffic, queue)
         .filter(|(_, entry, _)| tried.insert(entry.pod.workload))
         .take(LOOK_AHEAD)
@@ -149,7 +174,7 @@ fn next_to_go(node: &mut Node, now: Millis, Line { traffic, queue, .. }: &Line) 
 fn keep_waiting(node: &mut Node, line: &Line, office: &mut Office) {
     let turns = idle::turns(node, office.now, &line.traffic, &line.queue);
     for (place, (queued, hold)) in line.queue.iter().zip(line.holds(node)).enumerate() {
-        let Some(entry) = node.entries.get_mut(&queued.id) else { continue };
+        let entry = &mut node.entries[queued.index];
         if let Some(barrier) = queued.barrier.as_ref().filter(|barrier| barrier.rate_needs > 0) {
             // In whole minutes, so that it seldom changes.
             let needs = office.now.saturating_sub(entry.joined_queue) + barrier.rate_needs;

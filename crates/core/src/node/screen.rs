@@ -54,10 +54,13 @@ struct Screen<'a> {
 
 /// Sets the barriers, moves those pods to the back, and returns their bids for cluster limits.
 pub(super) fn apply(node: &Node, now: Millis, rules: &Rules, traffic: &Traffic, queue: &mut [Queued]) -> Bids {
+    if rules.ledgers.is_empty() {
+        return Bids::new();
+    }
     let mut screen =
         Screen { node, now, rules, traffic, counted: BTreeMap::new(), cores_ahead: 0.0, bids: Bids::new() };
     for (place, queued) in queue.iter_mut().enumerate() {
-        let entry = &node.entries[&queued.id];
+        let entry = &node.entries[queued.index];
         if entry.terms.can_hold() {
             queued.barrier = screen.own_barrier(entry);
             if queued.barrier.is_none() && queued.can_go && !traffic.waits_for_image(entry) {
@@ -99,9 +102,9 @@ impl Screen<'_> {
         let limits = ledgers.flat_map(|ledger| [(ledger, Level::Node), (ledger, Level::Cluster)]);
         let limits = limits.filter(|(ledger, level)| level.limits(&ledger.policy) != Limits::default());
         let verdicts: Vec<_> =
-            limits.map(|(ledger, level)| (ledger, level, self.judge(ledger, level, &bid, queued))).collect();
+            limits.map(|(ledger, level)| (ledger, level, self.judge(ledger, level, &bid, entry))).collect();
 
-        let headroom = self.headroom(entry, queued);
+        let headroom = self.headroom(entry);
         let passes = headroom.is_none() && verdicts.iter().all(|(.., barrier)| barrier.is_none());
         for (ledger, level, barrier) in verdicts.iter().filter(|(.., barrier)| passes || barrier.is_some()) {
             let (usage, walked_past) = self.counted(ledger, *level);
@@ -127,7 +130,7 @@ impl Screen<'_> {
         self.counted.entry(key).or_insert_with(|| (ledger.usage(level, &self.node.name, since), 0))
     }
 
-    fn judge(&mut self, ledger: &Ledger, level: Level, bid: &Bid, queued: &Queued) -> Option<Barrier> {
+    fn judge(&mut self, ledger: &Ledger, level: Level, bid: &Bid, entry: &Entry) -> Option<Barrier> {
         let (now, limits, held_here) = (self.now, level.limits(&ledger.policy), ledger.held_on(&bid.node).max(1));
         let held = if level == Level::Cluster { ledger.total().held.max(1) } else { held_here };
         let (counted, walked_past) = self.counted(ledger, level);
@@ -154,7 +157,7 @@ impl Screen<'_> {
                 _ => return None,
             };
             let rounds = (usage.starting as usize + ahead_elsewhere) as f64 / f64::from(at_once.max(1));
-            let expected = rounds * (queued.cost.expected + HANDOVER as f64);
+            let expected = rounds * (entry.cost.expected + HANDOVER as f64);
             Some(Barrier::new(reason, &ledger.policy.name, expected as Millis))
         })
     }
@@ -165,10 +168,10 @@ impl Screen<'_> {
 
     /// Nothing can slow a start down. One that would take the headroom even alone goes alone, after a pause that
     /// leaves the headroom on average.
-    fn headroom(&self, entry: &Entry, queued: &Queued) -> Option<Barrier> {
+    fn headroom(&self, entry: &Entry) -> Option<Barrier> {
         let policy = entry.terms.policies().iter().filter(|p| p.headroom > 0).max_by_key(|policy| policy.headroom)?;
         let allowed = self.node.allocatable_cores() * (1.0 - f64::from(policy.headroom) / 100.0);
-        let (wanted, work) = (self.cores_wanted(entry), queued.cost.expected);
+        let (wanted, work) = (self.cores_wanted(entry), entry.cost.expected);
         let expected = if self.traffic.any_paced || self.cores_ahead > 0.0 {
             let in_use = self.traffic.cores_wanted() + self.cores_ahead;
             (in_use + wanted > allowed).then_some((work / allowed) as Millis)?

@@ -76,7 +76,7 @@ impl Node {
     /// What this node's pods use of each policy that selects one of them.
     pub fn usage(&self, now: Millis) -> BTreeMap<Arc<str>, Usage> {
         let mut usages = BTreeMap::<_, Usage>::new();
-        for entry in self.entries.values() {
+        for entry in self.entries.iter() {
             for policy in entry.terms.policies() {
                 let usage = usages.entry(policy.name.clone()).or_default();
                 usage.held += u32::from(entry.is_queued() && matches!(entry.phase, Phase::Held));

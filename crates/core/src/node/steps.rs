@@ -2,9 +2,10 @@
 
 use super::entry::{Entry, Phase};
 use super::{Node, traffic};
-use crate::cost::Profiles;
+use crate::cost::Cost;
+use crate::profiles::Profiles;
 use crate::start::{LATEST_NEWS, LONG_STATUS_LAG, STATUS_LAG, Start};
-use crate::{Millis, Notice, Patience, PodId, Stage};
+use crate::{Millis, Notice, Patience, Pod, Stage};
 
 /// A pod that has failed this often is broken rather than starved, and no longer makes others wait.
 const HOPELESS_AFTER: u32 = 3;
@@ -13,11 +14,11 @@ impl Node {
     pub(super) fn begin_step(
         &mut self,
         now: Millis,
-        id: &PodId,
+        index: usize,
         live: bool,
         profiles: &mut Profiles,
     ) -> Option<Notice> {
-        let entry = self.entries.get_mut(id)?;
+        let entry = &mut self.entries[index];
         if !entry.phase.is_before_release() {
             end_start(entry, now, profiles);
         }
@@ -30,8 +31,9 @@ impl Node {
             // Ages come in whole seconds from another clock.
             let lag = age.saturating_sub(self.least_age.saturating_sub(LONG_STATUS_LAG)).min(LATEST_NEWS);
             let began = now.saturating_sub(if live { lag } else { age }.saturating_sub(STATUS_LAG));
-            let cost = self.pricer(profiles).cost(&pod);
-            Phase::Starting(Start::new(began, if live { began } else { now }, patience, cost, measurable))
+            let cost = self.cost(profiles, &pod, &mut None);
+            let cost = if patience == pod.patience { cost } else { Cost { wait: 0.0, ..cost } };
+            Phase::Starting(Start::new(began, if live { began } else { now }, patience, cost, measurable).into())
         };
         let phase = match pod.stage {
             Stage::Preparing if pod.has_waiter => Phase::Arriving,
@@ -46,12 +48,13 @@ impl Node {
         };
         let notice = match pod.stage {
             Stage::Running { run: 0, .. } if live && !pod.has_waiter => {
-                traffic::would_hold(self, now, id, &self.pricer(profiles))
+                self.reprice(profiles);
+                traffic::would_hold(self, now, index, self.cost(profiles, &pod, &mut None))
             }
             Stage::Running { run, .. } if live && was_crowded => Some(Notice::RestartedAfterCrowding { restarts: run }),
             _ => None,
         };
-        let entry = self.entries.get_mut(id)?;
+        let entry = &mut self.entries[index];
         entry.was_crowded &= notice.is_none();
         entry.enter(now, phase);
         if let (Stage::Waiting { age, .. }, false) = (pod.stage, live) {
@@ -63,13 +66,13 @@ impl Node {
         notice
     }
 
-    pub(super) fn finish_start(&mut self, now: Millis, id: &PodId, took: Millis, profiles: &mut Profiles) {
-        let Some(entry) = self.entries.get_mut(id).filter(|entry| entry.pod.patience.ready_signal.is_some()) else {
+    pub(super) fn finish_start(&mut self, now: Millis, index: usize, took: Millis, profiles: &mut Profiles) {
+        let Some(entry) = self.entries.get_mut(index).filter(|entry| entry.pod.patience.ready_signal.is_some()) else {
             return;
         };
         if let Some(start) = entry.start() {
             if let Some(sample) = start.sample_at_ready(now, took, entry.pod.share) {
-                profiles.learn(entry.pod.workload, sample);
+                profiles.learn(now, &entry.pod, sample);
             }
             entry.enter(now, Phase::Settled);
             self.other_work.start_ended(now, took, entry.pod.patience);
@@ -82,7 +85,7 @@ impl Node {
 pub(super) fn end_start(entry: &mut Entry, now: Millis, profiles: &mut Profiles) {
     if let Some(start) = entry.start().filter(|start| start.measurable) {
         if let Some(sample) = start.sample_at_end(now) {
-            profiles.learn(entry.pod.workload, sample);
+            profiles.learn(now, &entry.pod, sample);
         }
         // Without a probe, outliving its count is as near to Ready as a start gets.
         let survived = entry.pod.patience.ready_signal.is_none() && now >= start.expires();
@@ -99,4 +102,11 @@ pub(super) fn is_same_step(before: Stage, after: Stage) -> bool {
         | (Stage::Running { run: a, .. }, Stage::Running { run: b, .. }) => a == b,
         _ => before == after,
     }
+}
+
+/// Whether nothing has changed that a decision rests on, the ticket apart.
+pub(super) fn is_same_state(before: &Pod, after: &Pod) -> bool {
+    let facts =
+        |pod: &Pod| (pod.stage.is_ready(), pod.share, pod.patience, pod.declared_cost, pod.has_deadline, pod.workload);
+    is_same_step(before.stage, after.stage) && facts(before) == facts(after) && before.labels == after.labels
 }

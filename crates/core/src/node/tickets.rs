@@ -1,7 +1,5 @@
 //! Turns decisions into tickets, and writes no more of them than a waiter needs.
 
-use std::collections::BTreeSet;
-
 use super::entry::{Entry, Phase};
 use crate::ticket::POLICY_HOLD;
 use crate::{Action, DEFAULT_MAX_WAIT, Hold, MINUTE, Millis, Notice, Order, Reason, SECOND, Ticket};
@@ -19,7 +17,7 @@ pub(super) struct Office<'a> {
     pub default_max_wait: Millis,
     pub actions: &'a mut Vec<Action>,
     /// The places on queued pods' tickets. Should we die, waiters that share one would go together.
-    pub places: BTreeSet<u32>,
+    pub places: Vec<u32>,
 }
 
 impl Office<'_> {
@@ -62,10 +60,11 @@ impl Office<'_> {
             let shortest = if entry.terms.can_hold() { POLICY_HOLD } else { SHORTEST_HOLD };
             // Only a part of the wait: if we die, the node stands idle until the holds run out.
             let hold_ms = (shortest + hold.expected / 5 * 2).min(LONGEST_HOLD);
-            if let Some(old) = entry.place() {
-                self.places.remove(&old);
+            if let Some(old) = self.places.iter().position(|&place| Some(place) == entry.place()) {
+                self.places.swap_remove(old);
             }
-            let place = (hold.ahead..).find(|&place| self.places.insert(place)).unwrap_or_default();
+            let place = (hold.ahead..).find(|place| !self.places.contains(place)).unwrap_or_default();
+            self.places.push(place);
             self.issue_hold(entry, order, hold.reason, hold_ms, place);
         }
         if matches!(entry.phase, Phase::Held) && !entry.explained && self.now >= entry.phase_since + EXPLAIN_AFTER {

@@ -1,16 +1,14 @@
 //! What a node's CPU already has to do, as the forecast needs it.
 
-use std::collections::BTreeSet;
-
 use super::Node;
 use super::entry::Entry;
-use crate::cost::Pricer;
+use crate::cost::Cost;
 use crate::forecast::{Job, fed_until, is_safe, last_end};
 use crate::share::Budget;
-use crate::{MINUTE, Millis, Notice, PodId, Reason, Stage};
+use crate::{MINUTE, Millis, Notice, Reason, Stage};
 
-/// Work kept in hand beyond a release's latency, since that varies by about this much.
-const RESERVE: Millis = 800;
+/// Work kept in hand beyond a release's latency, since that and the costs vary by about this much.
+const RESERVE: Millis = 1300;
 /// The kubelet pulls one image at a time, so more released pods would only queue there and lose their order.
 const MOST_PULLING: usize = 4;
 /// A pull that has taken this long no longer keeps an otherwise idle node from starting something else.
@@ -25,9 +23,9 @@ pub(super) struct Traffic {
     pulling: Vec<Job>,
     /// Those of them that have not been at it for long.
     pub newly_pulling: Vec<Job>,
-    images_awaited: BTreeSet<u64>,
+    images_awaited: Vec<u64>,
     /// Some pod on the node runs these, so they need no pull.
-    pub images_present: BTreeSet<u64>,
+    pub images_present: Vec<u64>,
     /// Starts on their way whose image may have to be pulled: they could begin at any time.
     pub untimed: Vec<Job>,
     pub any_paced: bool,
@@ -37,36 +35,41 @@ pub(super) struct Traffic {
 }
 
 impl Traffic {
-    pub fn of(node: &Node, now: Millis, pricer: &Pricer) -> Self {
-        let images = |wanted: &dyn Fn(&Entry) -> bool| -> BTreeSet<u64> {
-            node.entries.values().filter(|entry| wanted(entry)).map(|entry| entry.pod.images).collect()
+    pub fn of(node: &Node, now: Millis) -> Self {
+        let images = |wanted: &dyn Fn(&Entry) -> bool| {
+            let mut images: Vec<_> =
+                node.entries.iter().filter(|entry| wanted(entry)).map(|entry| entry.pod.images).collect();
+            images.dedup();
+            images
         };
-        let images_in_use = images(&|entry| matches!(entry.pod.stage, Stage::Running { .. }));
+        let mut images_in_use = images(&|entry| matches!(entry.pod.stage, Stage::Running { .. }));
         let is_pulling = |entry: &Entry| entry.is_pulling(now, images_in_use.contains(&entry.pod.images));
         let images_awaited = images(&is_pulling);
+        let pulling: Vec<_> = node.entries.iter().map(is_pulling).collect();
+        images_in_use.retain(|images| !images_awaited.contains(images));
         let mut traffic = Self {
             budget: node.budget(),
             running: Vec::new(),
             coming: Vec::new(),
             pulling: Vec::new(),
             newly_pulling: Vec::new(),
-            images_present: &images_in_use - &images_awaited,
+            images_present: images_in_use,
             images_awaited,
             untimed: Vec::new(),
             any_paced: false,
             fed_for: 0,
             backlog: node.backlog(now),
         };
-        for entry in node.entries.values() {
+        for (entry, is_pulling) in node.entries.iter().zip(pulling) {
             if let Some(job) = entry.start().and_then(|start| start.job(now, entry.pod.share)) {
                 traffic.running.push(job);
                 traffic.any_paced |= entry.pod.has_waiter && entry.failed_starts == 0;
-            } else if is_pulling(entry) {
-                let job = entry.future_job(pricer.cost(&entry.pod), node.latency.begins());
+            } else if is_pulling {
+                let job = entry.future_job(entry.cost, node.latency.begins());
                 traffic.pulling.push(job);
                 traffic.newly_pulling.extend((now < entry.phase_since + LONG_PULL).then_some(job));
                 traffic.untimed.push(job);
-            } else if let Some(job) = entry.coming_job(now, pricer.cost(&entry.pod), node.latency.begins()) {
+            } else if let Some(job) = entry.coming_job(now, node.latency.begins()) {
                 traffic.coming.push(job);
                 traffic.any_paced = true;
                 traffic.untimed.extend((!traffic.images_present.contains(&entry.pod.images)).then_some(job));
@@ -90,7 +93,13 @@ impl Traffic {
     }
 
     pub fn has_room_for(&self, job: Job) -> bool {
-        is_safe(self.budget, &[&self.running[..], &self.coming, &self.pulling].concat(), job)
+        self.has_room_on(1.0, job)
+    }
+
+    /// The same with only a `part` of the budget.
+    pub fn has_room_on(&self, part: f64, job: Job) -> bool {
+        let budget = Budget { cores: self.budget.cores * part, ..self.budget };
+        is_safe(budget, &[&self.running[..], &self.coming, &self.pulling].concat(), job)
     }
 
     pub fn waits_for_image(&self, entry: &Entry) -> bool {
@@ -105,9 +114,9 @@ impl Traffic {
 }
 
 /// What we would have said to this pod, which has just begun with no waiter.
-pub(super) fn would_hold(node: &Node, now: Millis, id: &PodId, pricer: &Pricer) -> Option<Notice> {
-    let (entry, traffic) = (node.entries.get(id)?, Traffic::of(node, now, pricer));
-    let reason = if !traffic.has_room_for(entry.future_job(pricer.cost(&entry.pod), 0)) {
+pub(super) fn would_hold(node: &Node, now: Millis, index: usize, cost: Cost) -> Option<Notice> {
+    let traffic = Traffic::of(node, now);
+    let reason = if !traffic.has_room_for(node.entries[index].future_job(cost, 0)) {
         Reason::Patience
     } else if traffic.fed_for > 0 {
         Reason::Busy

@@ -126,6 +126,7 @@ impl Model {
                     requests: Requests { millicores: service.request, bytes: 0 },
                     is_deleted: false,
                     workload: index as u64,
+                    owner: None,
                     images: service.pull.map_or(u64::MAX, |_| index as u64),
                     priority: service.priority,
                     created: created.map_or(index as i64 / 5, |time| (time / SECOND) as i64),

@@ -1,4 +1,4 @@
-//! Objects in any order to an inventory. As with `kubectl apply`, the last of a name wins.
+//! Objects in any order to an inventory. As with `kubectl apply`, a later file's object replaces an earlier one's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{LimitRangeItem, Node};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::DeserializeGuard;
 use rampmeter_api::policy::{self, StartPolicy};
+use rampmeter_api::profile::StartProfile;
 use rampmeter_api::resources::{ResourceList, amount};
 use rampmeter_api::{pod, quantity::Amount};
 use rampmeter_core::Policy;
@@ -19,13 +20,14 @@ use crate::Problem;
 use crate::manifest::{self, refuse_template, typed};
 
 /// Everything that is read: its API version, kind and plural, and whether it has a namespace.
-pub const KINDS: [(&str, &str, &str, bool); 15] = [
+pub const KINDS: [(&str, &str, &str, bool); 16] = [
     ("v1", "Node", "nodes", false),
     ("v1", "Namespace", "namespaces", false),
     ("v1", "LimitRange", "limitranges", true),
     ("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", false),
     ("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", false),
     ("rampmeter.dev/v1alpha1", "StartPolicy", "startpolicies", false),
+    ("rampmeter.dev/v1alpha1", "StartProfile", "startprofiles", true),
     ("apps/v1", "Deployment", "deployments", true),
     ("apps/v1", "StatefulSet", "statefulsets", true),
     ("apps/v1", "DaemonSet", "daemonsets", true),
@@ -44,8 +46,8 @@ pub struct Reader {
     namespace: Option<String>,
     inventory: Inventory,
     objects: usize,
-    /// Each with its place in the input.
-    workloads: BTreeMap<Name, (usize, Workload)>,
+    /// Each with its place in the input, and its file.
+    workloads: BTreeMap<Name, Vec<(usize, String, Workload)>>,
     /// ReplicaSets and Jobs whose owner makes them, and so stands for them.
     owners: BTreeMap<Name, Name>,
     nodes: BTreeMap<String, Node>,
@@ -108,7 +110,8 @@ impl Reader {
         if !is_known(&kind, object["apiVersion"].as_str()) {
             return;
         }
-        if let Err(fault) = typed(&mut object, "metadata").and_then(|metadata| self.take(&kind, metadata, &mut object))
+        if let Err(fault) =
+            typed(&mut object, "metadata").and_then(|metadata| self.take(origin, &kind, metadata, &mut object))
         {
             let [namespace, name] = ["namespace", "name"].map(|field| object["metadata"][field].as_str());
             let namespace = namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
@@ -117,7 +120,7 @@ impl Reader {
         }
     }
 
-    fn take(&mut self, kind: &str, mut metadata: ObjectMeta, object: &mut Value) -> Result<(), String> {
+    fn take(&mut self, origin: &str, kind: &str, mut metadata: ObjectMeta, object: &mut Value) -> Result<(), String> {
         let is_namespaced = KINDS.iter().any(|&(_, known, _, is_namespaced)| known == kind && is_namespaced);
         if let Some(wanted) = self.namespace.as_ref().filter(|_| is_namespaced)
             && metadata.namespace.get_or_insert_with(|| wanted.clone()) != wanted
@@ -133,10 +136,12 @@ impl Reader {
             (Some(kind), _) => match owner(&metadata).filter(|_| kind != Kind::Pod) {
                 Some(owner) => drop(self.owners.insert((kind, namespace, name), owner)),
                 None => {
-                    // Objects with a generated name are all new.
-                    let unique = if metadata.name.is_some() { name } else { format!("{name}{}", self.objects) };
+                    let is_generated = metadata.name.is_none();
                     let workload = Workload::read(kind, metadata, object)?;
-                    self.workloads.insert((kind, namespace, unique), (self.objects, workload));
+                    let namesakes = self.workloads.entry((kind, namespace, name)).or_default();
+                    // Within one file it is more likely a slip than an update, and then both are meant.
+                    namesakes.retain(|(_, earlier, old)| earlier == origin && (is_generated || *old != workload));
+                    namesakes.push((self.objects, origin.into(), workload));
                 }
             },
             (_, "Node") => {
@@ -154,6 +159,11 @@ impl Reader {
                 self.admission.priorities.insert(name, value);
                 self.admission.default_priority =
                     (object["globalDefault"] == true).then_some(value).or(self.admission.default_priority);
+            }
+            (_, "StartProfile") => {
+                let spec = typed::<Option<_>>(object, "spec")?.ok_or("spec: there is none")?;
+                let (owner, learned) = StartProfile { metadata, spec }.learned();
+                self.inventory.profiles.insert(owner, learned);
             }
             (_, "StartPolicy") => {
                 let stored = DeserializeGuard(Ok(StartPolicy { metadata, spec: typed(object, "spec")?, status: None }));
@@ -183,10 +193,14 @@ impl Reader {
         shape_nodes(&mut inventory.machines);
 
         let present: BTreeSet<Name> = self.workloads.keys().cloned().collect();
-        let mut workloads: Vec<_> = self.workloads.into_values().collect();
-        workloads.sort_by_key(|&(place, _)| place);
+        let twice = self.workloads.values().filter_map(|namesakes| namesakes.get(1));
+        inventory.notes.extend(
+            twice.map(|(_, origin, own)| format!("{origin} has more than one {}. Each is counted.", own.title())),
+        );
+        let mut workloads: Vec<_> = self.workloads.into_values().flatten().collect();
+        workloads.sort_by_key(|&(place, ..)| place);
         let (mut implied, mut unknown_classes) = (BTreeMap::<Name, usize>::new(), BTreeSet::new());
-        for (_, mut workload) in workloads {
+        for (.., mut workload) in workloads {
             let is_stored = workload.pod.status.as_ref().is_some_and(|status| status.phase.is_some());
             let spec = workload.pod.spec.get_or_insert_default();
             unknown_classes.extend(self.admission.admit(&workload.namespace, spec, is_stored));
@@ -219,6 +233,7 @@ impl Reader {
                 let spec = workload.pod.spec.get_or_insert_default();
                 (spec.node_name, spec.affinity) = (None, spec.affinity.take().filter(|_| kind != Kind::DaemonSet));
             }
+            workload.pod.metadata.name = Some(name.clone());
             inventory.workloads.push(Workload { kind, name, is_implied: true, ..workload });
         }
         let unknown = |name| format!("RuntimeClass {name} is not in the input, so any overhead of it is left out.");

@@ -42,7 +42,7 @@ impl std::fmt::Display for Kind {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
     pub kind: Kind,
     pub namespace: String,
@@ -79,7 +79,7 @@ impl Workload {
             _ => ("spec.template.", count(object, "spec.replicas")?),
         };
         let spec: PodSpec = typed(object, &format!("{template}spec"))?;
-        if spec.containers.is_empty() {
+        if spec.containers.is_empty() && (replicas > 0 || kind == Kind::DaemonSet) {
             return Err(format!("{template}spec.containers: there is none"));
         }
         let (namespace, name) = super::reader::key(&metadata);

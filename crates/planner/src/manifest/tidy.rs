@@ -20,7 +20,7 @@ const QUANTITY_MAPS: [&str; 12] = [
     "usage",
     "allocatedResources",
 ];
-const UNUSED: [&str; 17] = [
+const UNUSED: [&str; 16] = [
     "managedFields",
     "creationTimestamp",
     "env",
@@ -36,7 +36,6 @@ const UNUSED: [&str; 17] = [
     "tcpSocket",
     "grpc",
     "exec",
-    "images",
     "imagePullSecrets",
 ];
 

@@ -9,7 +9,7 @@ use super::replica::{State, Stored};
 use super::{Model, ORIGIN};
 
 /// From a decision to the file in the pod's volume, as measured on a real node.
-const TICKET_DELAY: Range<Millis> = 500..1300;
+const TICKET_DELAY: Range<Millis> = 100..1100;
 /// The pods that the webhook takes to be ahead of a new one, on a large wake.
 const LONGEST_BACKLOG: usize = 110;
 
@@ -17,23 +17,24 @@ impl Model<'_> {
     /// It finds the pods that were there before, and leaves them the holds that they keep for a reboot.
     pub(super) fn start_controller(&mut self) {
         let mut pacer = Pacer::new(DEFAULT_MAX_WAIT);
-        for machine in &self.scenario.machines {
+        for machine in self.pods.iter().map(|pod| &self.scenario.machines[pod.node]) {
             pacer.node_changed(self.now, &machine.name, machine.allocatable.millicores, true);
         }
         for (name, labels) in &self.scenario.namespaces {
             pacer.namespace_changed(self.now, name, Some(labels.clone()));
         }
         self.scenario.policies.iter().for_each(|policy| pacer.policy_changed(self.now, policy.clone()));
+        self.scenario.profiles.iter().for_each(|(&owner, learned)| pacer.profile_stored(owner, Some(learned.clone())));
         self.pacer = Some(pacer);
         let is_reboot = self.is_reboot();
-        for (pod, _) in self.scenario.pods.iter().enumerate().filter(|(_, placed)| is_reboot || !placed.starts) {
+        for (pod, _) in self.pods.iter().enumerate().filter(|(_, placed)| is_reboot || !placed.starts) {
             self.replicas[pod].state = State::Running { began: 0, answers: true, ready: Some(SECOND) };
             self.store(pod);
         }
         self.pacer.iter_mut().for_each(|pacer| pacer.end_list(ORIGIN));
         self.decide();
         self.writes = 0;
-        for (replica, _) in self.replicas.iter_mut().zip(&self.scenario.pods).filter(|(_, placed)| placed.starts) {
+        for (replica, _) in self.replicas.iter_mut().zip(self.pods).filter(|(_, placed)| placed.starts) {
             replica.state = State::SetUp;
             replica.volume = replica.stored.as_ref().and_then(|stored| stored.ticket.clone());
         }
@@ -46,8 +47,9 @@ impl Model<'_> {
         }
         let (service, name) = (self.service(pod), pod.to_string().into());
         let id = PodId { namespace: service.pod.id.namespace.clone(), uid: std::sync::Arc::clone(&name), name };
-        let ticket =
-            self.has_waiter(pod).then(|| service.terms.first_ticket(pod.min(LONGEST_BACKLOG), DEFAULT_MAX_WAIT));
+        let ticket = self.has_waiter(pod).then(|| {
+            service.terms.first_ticket((self.pods[pod].number as usize).min(LONGEST_BACKLOG), DEFAULT_MAX_WAIT)
+        });
         let stage = self.stage(pod).unwrap_or(Stage::Preparing);
         let replica = &mut self.replicas[pod];
         replica.volume.clone_from(&ticket);
@@ -84,7 +86,7 @@ impl Model<'_> {
         let (Some(stored), Some(pacer)) = (&self.replicas[pod].stored, &mut self.pacer) else { return };
         let facts = Pod {
             id: stored.id.clone(),
-            node: Some(self.nodes[self.scenario.pods[pod].node].name.clone()),
+            node: Some(self.nodes[self.pods[pod].node].name.clone()),
             created: (stored.created / SECOND) as i64,
             ticket: stored.ticket.clone(),
             report: stored.report,

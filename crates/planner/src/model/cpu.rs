@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use rampmeter_core::{Budget, Millis, Share, Tier};
+use rampmeter_core::{Budget, Claim, Millis, Share, Tier};
 
 use super::agenda::rounded;
 
@@ -11,7 +11,7 @@ const HISTORY: usize = 16;
 
 struct Task {
     pod: usize,
-    share: Share,
+    claim: Claim,
     left: f64,
     cores: f64,
 }
@@ -51,10 +51,9 @@ impl Processor {
         }
     }
 
-    /// The share's limit is also the most that the pod's threads can use.
-    pub fn add(&mut self, now: Millis, pod: usize, share: Share, work: Millis) {
+    pub fn add(&mut self, now: Millis, pod: usize, claim: Claim, work: Millis) {
         self.serve(now);
-        self.tasks.push(Task { pod, share, left: work as f64, cores: 0.0 });
+        self.tasks.push(Task { pod, claim, left: work as f64, cores: 0.0 });
     }
 
     pub fn remove(&mut self, now: Millis, pod: usize) {
@@ -71,11 +70,10 @@ impl Processor {
 
     /// Returns when to look at it, if that is sooner than the agenda has it.
     pub fn divide(&mut self, now: Millis) -> Option<Millis> {
-        let claim = |task: &Task| (task.share, task.share.limit_millicores.unwrap_or(1000) as f64 / 1000.0);
-        let cores = self.budget.divide_up_to(self.tasks.iter().map(claim));
+        let division = self.budget.divide(self.tasks.iter().map(|task| task.claim));
+        self.tasks.iter_mut().for_each(|task| task.cores = division.cores(task.claim));
         self.history.truncate(HISTORY);
-        self.history.push_front((now, cores.iter().sum()));
-        self.tasks.iter_mut().zip(cores).for_each(|(task, cores)| task.cores = cores);
+        self.history.push_front((now, self.tasks.iter().map(|task| task.cores).sum()));
         let soonest = self.tasks.iter().map(|task| task.left / task.cores).reduce(f64::min)?;
         let due = rounded(now.saturating_add((soonest as Millis).max(1)));
         self.due.is_none_or(|old| due < old).then(|| *self.due.insert(due))

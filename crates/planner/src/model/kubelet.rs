@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use rampmeter_core::{MINUTE, Millis, SECOND, Share, jitter};
+use rampmeter_core::{Claim, MINUTE, Millis, SECOND, jitter};
 
 use super::agenda::Happening;
 use super::probing::Probing;
@@ -13,8 +13,10 @@ use super::{Model, ORIGIN, Strategy};
 use crate::outcome::Activity;
 
 /// The kubelet's and runtime's own work for a pod, and more for its waiter. They get through pods at this rate.
-const POD_WORK: Millis = 350;
-const WAITER_WORK: Millis = 250;
+pub(crate) const POD_WORK: Millis = 350;
+pub(crate) const WAITER_WORK: Millis = 250;
+/// Before the first app runs, and after the last has passed its probe.
+pub(crate) const LEAST_LATENCY: Millis = 3 * SECOND;
 /// From a pod's arrival to its first container's first instruction.
 const SET_UP: Range<Millis> = 1000..1600;
 /// From the kubelet's decision to run a container to its first instruction.
@@ -32,7 +34,7 @@ const SCATTER: Range<Millis> = 0..MINUTE;
 
 impl Model<'_> {
     fn node_of(&self, pod: usize) -> usize {
-        self.scenario.pods[pod].node
+        self.pods[pod].node
     }
 
     pub(super) fn has_waiter(&self, pod: usize) -> bool {
@@ -113,8 +115,8 @@ impl Model<'_> {
 
     fn burn(&mut self, pod: usize, work: Millis) {
         let (service, node) = (self.service(pod), self.node_of(pod));
-        let share = Share { limit_millicores: Some(service.millicores()), ..service.pod.share };
-        self.nodes[node].cpu.add(self.now, pod, share, work);
+        let claim = Claim::new(service.pod.share, service.millicores() as f64 / 1000.0);
+        self.nodes[node].cpu.add(self.now, pod, claim, work);
         self.disturbed.push(node);
     }
 

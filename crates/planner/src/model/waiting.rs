@@ -51,7 +51,7 @@ impl Model<'_> {
     }
 
     fn poll_until(&mut self, pod: usize, time: Millis) {
-        let (cpu, replica) = (&self.nodes[self.scenario.pods[pod].node].cpu, &mut self.replicas[pod]);
+        let (cpu, replica) = (&self.nodes[self.pods[pod].node].cpu, &mut self.replicas[pod]);
         let State::Waiting(waiting) = &mut replica.state else { return };
         while waiting.polls <= time {
             let load = waiting.watches_cpu.then(|| cpu.busy_at(waiting.polls - 1)).map_or(Cpu::Unmeasured, |busy| {

@@ -1,0 +1,152 @@
+# Generated from crates/api/src/profile.rs.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: startprofiles.rampmeter.dev
+spec:
+  group: rampmeter.dev
+  names:
+    categories:
+    - rampmeter
+    kind: StartProfile
+    plural: startprofiles
+    singular: startprofile
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.summary.cpu
+      name: CPU
+      type: string
+    - jsonPath: .spec.summary.cpuAtMost
+      name: At most
+      type: string
+    - jsonPath: .spec.summary.wait
+      name: Wait
+      type: string
+    - jsonPath: .spec.summary.cores
+      name: Cores
+      type: string
+    - jsonPath: .spec.summary.confidence
+      name: Confidence
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          What rampmeter has learned about one workload's starts. Delete it to have it
+          learned afresh.
+        properties:
+          spec:
+            properties:
+              starts:
+                description: The most recent starts, newest first. All else is worked out from them.
+                items:
+                  properties:
+                    killed:
+                      description: Its probes killed it while it shared the CPU.
+                      nullable: true
+                      type: boolean
+                    leastCpuMs:
+                      description: The least CPU time that it can have taken.
+                      format: int64
+                      type: integer
+                    millicores:
+                      description: The most CPU that it was seen to use at once.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    mostCpuMs:
+                      description: The most.
+                      format: int64
+                      type: integer
+                    waitMs:
+                      description: Time in which it waited instead of computing.
+                      format: int64
+                      nullable: true
+                      type: integer
+                  required:
+                  - leastCpuMs
+                  - mostCpuMs
+                  type: object
+                maxItems: 32
+                type: array
+              summary:
+                description: For people. It is never read back.
+                nullable: true
+                properties:
+                  confidence:
+                    description: Low, Medium or High.
+                    type: string
+                  cores:
+                    description: How many cores it can use, where that has been seen.
+                    nullable: true
+                    type: string
+                  cpu:
+                    description: The CPU time that one start is expected to take.
+                    type: string
+                  cpuAtMost:
+                    description: The CPU time that a start is given room for.
+                    type: string
+                  wait:
+                    description: The time that it spends waiting instead.
+                    type: string
+                required:
+                - confidence
+                - cpu
+                - cpuAtMost
+                - wait
+                type: object
+              version:
+                description: What the pods were like. For pods that differ, the profile is only a hint.
+                properties:
+                  images:
+                    description: Those of the app containers, without their registries.
+                    items:
+                      type: string
+                    type: array
+                  limitMillicores:
+                    description: The pod's CPU limit.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  requestMillicores:
+                    description: The pod's CPU request.
+                    format: int64
+                    type: integer
+                required:
+                - images
+                - requestMillicores
+                type: object
+              workload:
+                description: The workload that it tells of, and is deleted with.
+                properties:
+                  apiVersion:
+                    description: Such as apps/v1.
+                    type: string
+                  kind:
+                    description: Such as Deployment.
+                    type: string
+                  name:
+                    description: Its name, in the profile's namespace.
+                    type: string
+                required:
+                - apiVersion
+                - kind
+                - name
+                type: object
+            required:
+            - starts
+            - version
+            - workload
+            type: object
+        required:
+        - spec
+        title: StartProfile
+        type: object
+    served: true
+    storage: true

@@ -1,0 +1,152 @@
+//! `StartProfile`: what the controller has learned of one workload. The comments are the CRD's descriptions.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::CustomResource;
+use rampmeter_core::{self as core, Confidence, Learned, Millis, SAMPLES_KEPT, Sample};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::owner::Owner;
+use crate::pod::fingerprint;
+use crate::resources::cpu_share;
+
+/// A stored figure is cut down to this, which is as much as an annotation may declare.
+const LONGEST: i64 = 3_600_000;
+const LONGEST_NAME: usize = 253;
+
+#[derive(CustomResource, JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "rampmeter.dev",
+    version = "v1alpha1",
+    kind = "StartProfile",
+    namespaced,
+    category = "rampmeter",
+    doc = "What rampmeter has learned about one workload's starts. Delete it to have it learned afresh.",
+    printcolumn = r#"{"name":"CPU","type":"string","jsonPath":".spec.summary.cpu"}"#,
+    printcolumn = r#"{"name":"At most","type":"string","jsonPath":".spec.summary.cpuAtMost"}"#,
+    printcolumn = r#"{"name":"Wait","type":"string","jsonPath":".spec.summary.wait"}"#,
+    printcolumn = r#"{"name":"Cores","type":"string","jsonPath":".spec.summary.cores"}"#,
+    printcolumn = r#"{"name":"Confidence","type":"string","jsonPath":".spec.summary.confidence"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct StartProfileSpec {
+    /// The workload that it tells of, and is deleted with.
+    pub workload: Owner,
+    /// What the pods were like. For pods that differ, the profile is only a hint.
+    pub version: Version,
+    /// The most recent starts, newest first. All else is worked out from them.
+    #[schemars(length(max = 32))]
+    pub starts: Vec<Start>,
+    /// For people. It is never read back.
+    pub summary: Option<Summary>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Version {
+    /// Those of the app containers, without their registries.
+    pub images: Vec<String>,
+    /// The pod's CPU request.
+    pub request_millicores: i64,
+    /// The pod's CPU limit.
+    pub limit_millicores: Option<i64>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Start {
+    /// The least CPU time that it can have taken.
+    pub least_cpu_ms: i64,
+    /// The most.
+    pub most_cpu_ms: i64,
+    /// Time in which it waited instead of computing.
+    pub wait_ms: Option<i64>,
+    /// The most CPU that it was seen to use at once.
+    pub millicores: Option<i64>,
+    /// Its probes killed it while it shared the CPU.
+    pub killed: Option<bool>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    /// The CPU time that one start is expected to take.
+    pub cpu: String,
+    /// The CPU time that a start is given room for.
+    pub cpu_at_most: String,
+    /// The time that it spends waiting instead.
+    pub wait: String,
+    /// How many cores it can use, where that has been seen.
+    pub cores: Option<String>,
+    /// Low, Medium or High.
+    pub confidence: String,
+}
+
+impl Version {
+    pub fn of(pod: &Pod) -> Option<Self> {
+        let spec = pod.spec.as_ref()?;
+        let (share, whole) = (cpu_share(spec), |millicores| i64::try_from(millicores).unwrap_or(i64::MAX));
+        // A mirroring webhook gives a pod another registry than its template has.
+        let images = spec.containers.iter().map(|app| app.image.as_deref()?.rsplit('/').next().map(String::from));
+        Some(Self {
+            images: images.map(Option::unwrap_or_default).collect(),
+            request_millicores: whole(share.request_millicores),
+            limit_millicores: share.limit_millicores.map(whole),
+        })
+    }
+
+    /// The core's `Pod::workload`.
+    pub fn key(&self, owner: u64) -> u64 {
+        fingerprint((owner, self))
+    }
+}
+
+fn seconds(millis: f64) -> String {
+    format!("{}s", (millis / 100.0).round() / 10.0)
+}
+
+impl StartProfile {
+    pub fn of(namespace: &str, workload: Owner, version: Version, profile: &core::Profile) -> Self {
+        let start = |sample: &Sample| Start {
+            least_cpu_ms: sample.least as i64,
+            most_cpu_ms: sample.most as i64,
+            wait_ms: (sample.wait > 0).then_some(sample.wait as i64),
+            millicores: sample.millicores.map(|millicores| millicores as i64),
+            killed: sample.was_killed.then_some(true),
+        };
+        let confidence: Confidence = profile.confidence();
+        let summary = profile.cost().map(|cost| Summary {
+            cpu: seconds(cost.expected),
+            cpu_at_most: seconds(cost.worst),
+            wait: seconds(cost.wait),
+            cores: cost.cores.map(|cores| cores.to_string()),
+            confidence: format!("{confidence:?}"),
+        });
+        let (name, starts) = (Self::name_for(&workload), profile.samples.iter().map(start).collect());
+        let mut stored = Self::new(&name, StartProfileSpec { workload, version, starts, summary });
+        stored.metadata.namespace = Some(namespace.into());
+        stored
+    }
+
+    pub fn name_for(workload: &Owner) -> String {
+        let name: String =
+            format!("{}-{}", workload.kind.to_lowercase(), workload.name).chars().take(LONGEST_NAME).collect();
+        name.trim_end_matches(['-', '.']).into()
+    }
+
+    /// With the key of its owner.
+    pub fn learned(&self) -> (u64, Learned) {
+        let owner = self.spec.workload.key(self.metadata.namespace.as_deref().unwrap_or("default"));
+        let sane = |figure: i64| figure.clamp(0, LONGEST) as Millis;
+        let sample = |start: &Start| Sample {
+            least: sane(start.least_cpu_ms),
+            most: sane(start.most_cpu_ms.max(start.least_cpu_ms)),
+            wait: start.wait_ms.map_or(0, sane),
+            millicores: start.millicores.map(sane),
+            was_killed: start.killed == Some(true),
+        };
+        let profile = core::Profile { samples: self.spec.starts.iter().take(SAMPLES_KEPT).map(sample).collect() };
+        (owner, Learned { workload: self.spec.version.key(owner), profile })
+    }
+}
