@@ -42,6 +42,7 @@ pub struct Options {
     /// Leaves out the kubelet and containerd, for tests that need only the API.
     pub without_node: bool,
     pub api_server_flags: Vec<String>,
+    pub controller_manager_flags: Vec<String>,
 }
 
 /// Real etcd, API server, scheduler, controller manager, kubelet and containerd. Pods have exactly one core.

@@ -159,6 +159,17 @@ impl Fleet {
         self
     }
 
+    /// The fleet awake, for the planner: its Deployments, each with the cost of its start.
+    pub fn manifest(&self) -> Value {
+        let awake = |service: &Service| {
+            let (mut deployment, cost) = (service.deployment(), format!("{}ms", service.startup_cpu.as_millis()));
+            deployment["spec"]["replicas"] = service.replicas.into();
+            deployment["spec"]["template"]["metadata"]["annotations"] = json!({"rampmeter.dev/startup-cpu": cost});
+            deployment
+        };
+        json!({"apiVersion": "v1", "kind": "List", "items": self.services.iter().map(awake).collect::<Value>()})
+    }
+
     pub fn pods(&self) -> usize {
         self.services.iter().map(|service| service.replicas as usize).sum()
     }

@@ -1,26 +1,48 @@
 //! `cargo xtask bench`: tables for people, then one line of JSON for programs.
 
+mod clusters;
+mod fidelity;
+mod plan;
+mod scale;
 mod waiter;
 mod wake;
+
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
 use rampmeter_e2e::{Dist, Fleet};
-use serde_json::Map;
+use serde_json::{Map, Value};
 
 use self::wake::{Scenario, Trigger};
 use crate::table::{wake_row, wake_table};
 use crate::{Baseline, Benchmark, host};
 
-pub fn run(only: Option<Benchmark>, runs: u32, baseline: Baseline) -> Result<()> {
-    host::require_cluster_support()?;
+const USUAL: [Benchmark; 6] =
+    [Benchmark::Morning, Benchmark::Legacy, Benchmark::Mixed, Benchmark::Reboot, Benchmark::Calm, Benchmark::Waiter];
+
+pub fn run(only: Option<Benchmark>, runs: u32, baseline: Baseline, horizon: u64) -> Result<()> {
+    if !matches!(only, Some(Benchmark::Plan | Benchmark::Clusters)) {
+        host::require_cluster_support()?;
+    }
     // Built first, because a build beside a run would skew it.
     Dist::build()?;
+    let figures = match only {
+        Some(Benchmark::Fidelity) => fidelity::measure(Duration::from_secs(horizon))?,
+        Some(Benchmark::Plan) => plan::measure()?,
+        Some(Benchmark::Clusters) => clusters::measure(1000)?,
+        Some(Benchmark::Scale) => scale::measure()?,
+        _ => fleets_and_waiter(only.as_ref().map_or(&USUAL, std::slice::from_ref), runs, baseline)?,
+    };
+    println!("\n{figures}");
+    Ok(())
+}
 
+fn fleets_and_waiter(benchmarks: &[Benchmark], runs: u32, baseline: Baseline) -> Result<Value> {
     let mut wakes = wake_table(&["Benchmark", "Run"]);
     let mut waiters = None;
     let mut figures = Map::new();
-    for benchmark in only.map_or_else(|| Benchmark::value_variants().to_vec(), |only| vec![only]) {
+    for &benchmark in benchmarks {
         let name = name_of(benchmark);
         let (fleet, trigger) = match benchmark {
             Benchmark::Morning => (Fleet::morning(), Trigger::ScaleUp),
@@ -28,7 +50,7 @@ pub fn run(only: Option<Benchmark>, runs: u32, baseline: Baseline) -> Result<()>
             Benchmark::Mixed => (Fleet::mixed(), Trigger::ScaleUp),
             Benchmark::Reboot => (Fleet::morning(), Trigger::Reboot),
             Benchmark::Calm => (Fleet::calm(), Trigger::ScaleUp),
-            Benchmark::Waiter => {
+            _ => {
                 let cost = waiter::measure(runs)?;
                 waiters = Some(cost.table());
                 figures.insert(name, cost.json());
@@ -48,8 +70,7 @@ pub fn run(only: Option<Benchmark>, runs: u32, baseline: Baseline) -> Result<()>
     if let Some(table) = waiters {
         println!("\n{table}");
     }
-    println!("\n{}", serde_json::to_string(&figures)?);
-    Ok(())
+    Ok(figures.into())
 }
 
 fn name_of(choice: impl ValueEnum) -> String {

@@ -5,15 +5,14 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use rampmeter_e2e::{Cluster, Dist, Fleet};
 
+use crate::progress;
 use crate::table::{wake_row, wake_table};
-use crate::{host, progress};
 
 /// Longer than the paced wake should take, so that the comparison is fair.
 const UNPACED_LIMIT: Duration = Duration::from_secs(90);
 const PACED_LIMIT: Duration = Duration::from_secs(300);
 
 pub fn run() -> Result<()> {
-    host::require_cluster_support()?;
     eprintln!("Building rampmeter.");
     Dist::build()?;
     eprintln!("Starting a one-node Kubernetes cluster. It is removed at the end, or on Ctrl-C.");

@@ -25,7 +25,7 @@ use elsewhere::{bench, demo, dist};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Command {
-    /// Wake a fleet on an embedded cluster, without and then with rampmeter (Linux, root)
+    /// Wake a fleet on an embedded cluster, without and then with rampmeter; without Linux and root, model it
     Demo,
     /// Check format and lints, then run the unit, property and cluster tests
     Test {
@@ -33,9 +33,9 @@ enum Command {
         #[arg(long)]
         full: bool,
     },
-    /// Measure paced wakes beside a baseline, and what a held waiter costs (Linux, root)
+    /// Measure paced wakes beside a baseline, the waiter, the planner and the controller (Linux; most need root)
     Bench {
-        /// The benchmark to run; without it, all of them
+        /// The benchmark to run; without it, the fleets and the waiter
         name: Option<Benchmark>,
         /// How often to run each; the median is reported
         #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
@@ -43,6 +43,9 @@ enum Command {
         /// What to compare with
         #[arg(long, default_value = "unpaced")]
         baseline: Baseline,
+        /// For fidelity: how many seconds a fleet that collapses is watched
+        #[arg(long, default_value_t = 300)]
+        horizon: u64,
     },
     /// Write the static binary, the image archive and the packaged chart to target/dist (Linux)
     Dist,
@@ -62,6 +65,14 @@ enum Benchmark {
     Calm,
     /// The CPU and memory of held waiters, and the image's size
     Waiter,
+    /// The planner's predictions beside the real node
+    Fidelity,
+    /// The planner's own speed and memory
+    Plan,
+    /// A thousand generated clusters of 2 to 96 cores a node, in the planner
+    Clusters,
+    /// The controller with 500 simulated nodes on the real API server, and its core with 5,000
+    Scale,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -72,11 +83,21 @@ enum Baseline {
     LongProbes,
 }
 
+fn plan_instead(reason: &anyhow::Error) -> anyhow::Result<()> {
+    eprintln!("No real node here: {reason}\n\nThis is the planner's model of a wake instead.");
+    test::cargo("run --quiet --package rampmeter -- plan -f examples/morning.yaml --report target/morning.html")?;
+    eprintln!("\nIts charts are in target/morning.html.");
+    Ok(())
+}
+
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Demo => demo::run(),
+        Command::Demo => match host::require_cluster_support() {
+            Ok(()) => demo::run(),
+            Err(reason) => plan_instead(&reason),
+        },
         Command::Test { full } => test::run(full),
-        Command::Bench { name, runs, baseline } => bench::run(name, runs, baseline),
+        Command::Bench { name, runs, baseline, horizon } => bench::run(name, runs, baseline, horizon),
         Command::Dist => dist::run(),
     };
     if let Err(error) = outcome {

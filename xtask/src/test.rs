@@ -16,8 +16,10 @@ pub fn run(full: bool) -> Result<()> {
     cargo("clippy --workspace --all-targets -- -D warnings")?;
     // The product apart from the tooling, whose dependencies would switch on features that a release lacks.
     cargo("test")?;
-    if env::var_os("RAMPMETER_CASES").is_some() {
-        cargo("test --tests -- --ignored upstream_cases")?;
+    for (folder, tests) in [("RAMPMETER_CASES", "upstream_cases"), ("RAMPMETER_MANIFESTS", "outside_manifests")] {
+        if env::var_os(folder).is_some() {
+            cargo(&format!("test --tests -- --ignored {tests}"))?;
+        }
     }
     cargo("test --package rampmeter-e2e --package xtask --lib --bins")?;
 
@@ -30,7 +32,7 @@ pub fn run(full: bool) -> Result<()> {
     cargo(&format!("test --package rampmeter-e2e --test cluster -- --test-threads=1{slow}"))
 }
 
-fn cargo(arguments: &str) -> Result<()> {
+pub fn cargo(arguments: &str) -> Result<()> {
     eprintln!("\n$ cargo {arguments}");
     #[cfg(target_os = "linux")]
     let mut cargo = rampmeter_e2e::cargo();

@@ -83,8 +83,7 @@ spec:
                     description: Low, Medium or High.
                     type: string
                   cores:
-                    description: How many cores it can use, where that has been seen.
-                    nullable: true
+                    description: How many cores it can use, or - if that has not been seen.
                     type: string
                   cpu:
                     description: The CPU time that one start is expected to take.
@@ -97,6 +96,7 @@ spec:
                     type: string
                 required:
                 - confidence
+                - cores
                 - cpu
                 - cpuAtMost
                 - wait

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::CustomResource;
-use rampmeter_core::{self as core, Confidence, Learned, Millis, SAMPLES_KEPT, Sample};
+use rampmeter_core::{self as core, Learned, Millis, SAMPLES_KEPT, Sample};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -77,8 +77,8 @@ pub struct Summary {
     pub cpu_at_most: String,
     /// The time that it spends waiting instead.
     pub wait: String,
-    /// How many cores it can use, where that has been seen.
-    pub cores: Option<String>,
+    /// How many cores it can use, or - if that has not been seen.
+    pub cores: String,
     /// Low, Medium or High.
     pub confidence: String,
 }
@@ -115,13 +115,12 @@ impl StartProfile {
             millicores: sample.millicores.map(|millicores| millicores as i64),
             killed: sample.was_killed.then_some(true),
         };
-        let confidence: Confidence = profile.confidence();
         let summary = profile.cost().map(|cost| Summary {
             cpu: seconds(cost.expected),
             cpu_at_most: seconds(cost.worst),
             wait: seconds(cost.wait),
-            cores: cost.cores.map(|cores| cores.to_string()),
-            confidence: format!("{confidence:?}"),
+            cores: cost.cores.map_or("-".into(), |cores| cores.to_string()),
+            confidence: format!("{:?}", profile.confidence()),
         });
         let (name, starts) = (Self::name_for(&workload), profile.samples.iter().map(start).collect());
         let mut stored = Self::new(&name, StartProfileSpec { workload, version, starts, summary });

@@ -15,7 +15,7 @@ use rampmeter_core::{Millis, Notice, Reason, SECOND, Tally, Went};
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 const HOLD_BUCKETS: [f64; 12] = [0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 40.0, 60.0, 120.0, 300.0, 600.0, 1200.0];
-const ADMISSION_BUCKETS: [f64; 9] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 0.5, 1.0];
+const ADMISSION_BUCKETS: [f64; 10] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 0.5, 1.0];
 
 /// One metric with one label.
 pub struct By<M> {

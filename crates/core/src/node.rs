@@ -104,11 +104,23 @@ impl Node {
     }
 
     /// `live` says that the event is news. Otherwise it comes from a list, and may tell of something long past.
-    pub fn observe(&mut self, now: Millis, pod: Pod, terms: Terms, live: bool, profiles: &mut Profiles) -> Observation {
+    pub fn observe(
+        &mut self,
+        now: Millis,
+        mut pod: Pod,
+        terms: Terms,
+        live: bool,
+        profiles: &mut Profiles,
+    ) -> Observation {
         self.advance(now, profiles);
-        profiles.add_pod(&pod);
+        profiles.add_pod(&mut pod);
+        pod.node = Some(self.name.clone());
         let (index, before) = match self.find(&pod.id) {
-            Ok(index) => (index, Some(std::mem::replace(&mut self.entries[index].pod, pod))),
+            Ok(index) => {
+                // The pacer's index shares these strings.
+                pod.id = self.entries[index].pod.id.clone();
+                (index, Some(std::mem::replace(&mut self.entries[index].pod, pod)))
+            }
             Err(index) => {
                 // Most nodes keep their pods for weeks, so doubling would waste a third of the controller's memory.
                 self.entries.reserve_exact(1);

@@ -254,13 +254,19 @@ impl Pacer {
     /// Only the leader calls this. The others keep watching, and so know the costs when they take over.
     pub fn decide(&mut self, now: Millis) -> Vec<Action> {
         let mut actions = Vec::new();
-        while let Some((_, name)) = self.wakeups.next().filter(|&&(at, _)| at <= now && self.is_synced()).cloned() {
-            let node = self.nodes.get_mut(&name);
-            let next = node
-                .and_then(|node| node.decide(now, self.settings, &mut self.profiles, &mut self.rules, &mut actions));
-            self.wakeups.set(&name, next);
-        }
+        while self.decide_one(now, &mut actions) {}
         actions
+    }
+
+    /// The same for the one node that has been due longest. Returns whether there was one.
+    pub fn decide_one(&mut self, now: Millis, actions: &mut Vec<Action>) -> bool {
+        let Some((_, name)) = self.wakeups.next().filter(|&&(at, _)| at <= now && self.is_synced()).cloned() else {
+            return false;
+        };
+        let node = self.nodes.get_mut(&name);
+        let next = node.and_then(|node| node.decide(now, self.settings, &mut self.profiles, &mut self.rules, actions));
+        self.wakeups.set(&name, next);
+        true
     }
 
     /// For a pacer that only looks on, and has just had its list. One that decides learns from what it has seen.

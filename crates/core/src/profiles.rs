@@ -1,9 +1,11 @@
 //! Every workload's profile: those of running pods, and those that are kept for the next wake.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use crate::cost::Cost;
-use crate::{MINUTE, Millis, Pod, Profile, Sample};
+use crate::{Labels, MINUTE, Millis, Pod, Profile, Sample};
 
 /// How much costlier a start may have become with a new image or other resources.
 const NEW_VERSION: f64 = 1.5;
@@ -30,6 +32,7 @@ struct Kept {
 struct Live {
     pods: usize,
     ready: usize,
+    labels: Arc<Labels>,
     profile: Profile,
     cost: Option<Cost>,
 }
@@ -43,8 +46,14 @@ pub(crate) struct Profiles {
 }
 
 impl Profiles {
-    pub fn add_pod(&mut self, pod: &Pod) {
+    /// Replicas also get to share their labels, which would otherwise be half of the controller's memory.
+    pub fn add_pod(&mut self, pod: &mut Pod) {
         let live = self.live.entry(pod.workload).or_default();
+        if live.labels == pod.labels {
+            pod.labels = live.labels.clone();
+        } else {
+            live.labels = pod.labels.clone();
+        }
         live.pods += 1;
         live.ready += usize::from(pod.stage.is_ready());
     }

@@ -76,7 +76,7 @@ impl Need {
         self.0.iter().map(left).map(|part| part * part).sum()
     }
 
-    fn victims<'a>(mut self, mut pods: Vec<&'a Pod>) -> Vec<&'a Pod> {
+    fn victims(mut self, mut pods: Vec<&Pod>) -> Vec<&Pod> {
         let mut victims = Vec::new();
         while !self.0.is_empty() {
             let rank = |index: usize| {

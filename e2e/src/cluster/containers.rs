@@ -53,6 +53,13 @@ impl Cluster {
         })
     }
 
+    /// A file of a cgroup among the pods', such as `burstable`, or `pod` and a UID. `None` if this version lacks it.
+    pub fn cgroup_file(&self, group: &str, file: &str) -> Result<Option<String>> {
+        let cgroups = self.sandbox.cgroups();
+        let directory = cgroups.root_of(file.split('.').next().unwrap_or(file))?.join(cgroups.find_among_pods(group)?);
+        directory.join(file).exists().then(|| Ok(read(&directory, file)?.trim().to_owned())).transpose()
+    }
+
     fn cgroup_of(&self, status: &Value) -> Result<PathBuf> {
         let id = status["containerID"].as_str().with_context(|| format!("{} has no container ID", status["name"]))?;
         self.sandbox.cgroups().find_among_pods(id.trim_start_matches("containerd://"))

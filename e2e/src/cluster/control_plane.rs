@@ -35,7 +35,8 @@ impl Cluster {
         self.sandbox.start_daemon("kube-scheduler", &shared)?;
         let own =
             ["--service-account-private-key-file=tls.key", "--root-ca-file=tls.crt", "--flex-volume-plugin-dir=flex"];
-        self.sandbox.start_daemon("kube-controller-manager", &[shared, own].concat())?;
+        let more: Vec<_> = self.options.controller_manager_flags.iter().map(String::as_str).collect();
+        self.sandbox.start_daemon("kube-controller-manager", &[&shared, &own, &more[..]].concat())?;
         self.wait_for_service_account("default")
     }
 

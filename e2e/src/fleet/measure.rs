@@ -84,6 +84,31 @@ impl DeployedFleet<'_> {
         self.measure(began, limit, &BTreeMap::new(), progress)
     }
 
+    /// A wake by hand: `batch` more pods at the start of every `period`.
+    pub fn wake_at_rate(
+        &self,
+        (batch, period): (usize, Duration),
+        limit: Duration,
+        mut progress: impl FnMut(Progress),
+    ) -> Result<Measurement> {
+        let steps = |service: &Service| {
+            (1..=service.replicas).map(|replicas| Service { replicas, ..service.clone() }).collect::<Vec<_>>()
+        };
+        let mut owed = self.fleet.services.iter().flat_map(steps).enumerate().peekable();
+        let (began, mut outcome) = (Instant::now(), Ok(()));
+        let mut scale = || {
+            while let Some((_, step)) = owed.next_if(|(index, _)| period * (index / batch) as u32 <= began.elapsed()) {
+                outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| self.scale(&step));
+            }
+        };
+        scale();
+        let measurement = self.watch(began, limit, |state| {
+            scale();
+            progress(state);
+        });
+        outcome.and(measurement)
+    }
+
     /// Brings the fleet up a service at a time, which needs no pacing.
     pub fn wake_in_turn(&self) -> Result<()> {
         self.fleet.services.iter().try_for_each(|service| {

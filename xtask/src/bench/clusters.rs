@@ -44,7 +44,8 @@ fn scenario(seed: u64) -> Result<Scenario> {
         pods_left -= replicas;
     }
     let size = Requests { millicores: cores * 1000, bytes: cores << 32 };
-    let inventory = reader.finish(|machines| machines.extend((0..nodes).map(|node| Machine::made_up(node.to_string(), size))));
+    let inventory =
+        reader.finish(|machines| machines.extend((0..nodes).map(|node| Machine::made_up(node.to_string(), size))));
     let mut scenario = Scenario::new(&inventory, Event::Wake, &Assumptions { startup_cpu: SECOND, hides_costs: true })?;
     scenario.change_starts(|name, start| *start = name.parse().map_or(*start, |index: usize| starts[index]));
     Ok(scenario)

@@ -1,10 +1,12 @@
-//! Deployments and StatefulSets, awake or not, whose declared cost can't fit their probes even on an idle node.
+//! Deployments and StatefulSets, awake or not, whose declared or learned cost can't fit their probes even on an idle node.
 
 use k8s_openapi::api::core::v1::{Pod, PodSpec, PodTemplateSpec};
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use rampmeter_api::names::STARTUP_CPU;
+use rampmeter_api::owner::Owner;
 use rampmeter_api::patience::kills_after;
+use rampmeter_api::profile::{StartProfile, Version};
 use rampmeter_api::resources::cpu_share;
 use rampmeter_api::{node, pod};
 use rampmeter_core::{Millis, SECOND};
@@ -46,7 +48,11 @@ pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
                 declaring += 1;
                 judge(survey, &workload.pod, cost)
             }
-            Ok(None) => workload.is_annotated.then(|| {
+            Ok(None) if !workload.is_annotated => learned_cost(survey, &workload).and_then(|cost| {
+                let finding = judge(survey, &workload.pod, cost)?;
+                Some(Check::Costs.warning(format!("By its StartProfile: {}", finding.message), finding.remedy?))
+            }),
+            Ok(None) => Some({
                 let message = format!("{STARTUP_CPU} is on the workload, where it is ignored.");
                 Check::Costs.warning(message, "Move it to spec.template.metadata.annotations.")
             }),
@@ -61,6 +67,18 @@ pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
         _ => format!("The declared cost fits the probes of {}.", count(declaring, "workload")),
     };
     Ok(Check::Costs.ok_if_none(findings, all_good))
+}
+
+/// Of the version that its template has now.
+fn learned_cost(survey: &Survey, workload: &Workload) -> Option<Millis> {
+    let is_its = |profile: &&StartProfile| {
+        let Owner { kind, name, .. } = &profile.spec.workload;
+        let images = Version::of(&workload.pod).map(|version| version.images);
+        Object::within(namespace_of(*profile), kind, name) == workload.object
+            && images.as_ref() == Some(&profile.spec.version.images)
+    };
+    let profile = survey.profiles.iter().flatten().filter_map(|stored| stored.0.as_ref().ok()).find(is_its)?;
+    Some(profile.learned().1.profile.cost()?.expected as Millis)
 }
 
 fn judge(survey: &Survey, pod: &Pod, cost: Millis) -> Option<Finding> {
@@ -179,7 +197,22 @@ mod tests {
     }
 
     #[test]
-    fn so_does_a_limit_ranges_default() {
+    fn a_learned_cost_that_cannot_fit_is_a_warning() {
+        let set = json!({"metadata": {"namespace": "shop", "name": "db"}, "spec": {"template": {"spec": {"containers": [app()]}}}});
+        let with_cost = |cost: u64| {
+            let version = Version::of(&from(set["spec"]["template"].clone()));
+            let (workload, starts) = (
+                json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db"}),
+                json!([{"leastCpuMs": cost, "mostCpuMs": cost}]),
+            );
+            let profile = json!({"metadata": {"namespace": "shop"}, "spec": {"workload": workload, "version": version, "starts": starts}});
+            level(Survey { stateful_sets: Ok(vec![from(set.clone())]), profiles: Ok(vec![from(profile)]), ..survey() })
+        };
+        assert_eq!([5000, 30_000].map(with_cost), [Level::Ok, Level::Warning]);
+    }
+
+    #[test]
+    fn a_limit_ranges_default_stretches_a_start() {
         let limits = json!([{"type": "Container", "default": {"cpu": "200m"}}]);
         let limit_ranges = Ok(vec![from(json!({"metadata": {"namespace": "shop"}, "spec": {"limits": limits}}))]);
         assert_eq!(level(Survey { limit_ranges, ..asleep("5s", json!([app()])) }), Level::Fault);

@@ -10,9 +10,10 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{LimitRange, Namespace, Node, Pod};
 use kube::api::{GetParams, ListParams};
-use kube::core::Request;
+use kube::core::{DeserializeGuard, Request};
 use kube::{Api, Client, Resource, ResourceExt};
 use rampmeter_api::names::{INSTALLATION, PACING};
+use rampmeter_api::profile::StartProfile;
 use serde::de::DeserializeOwned;
 
 use super::finding::{Read, Unread};
@@ -41,6 +42,7 @@ pub struct Survey {
     pub deployments: Read<Vec<Deployment>>,
     pub stateful_sets: Read<Vec<StatefulSet>>,
     pub limit_ranges: Read<Vec<LimitRange>>,
+    pub profiles: Read<Vec<DeserializeGuard<StartProfile>>>,
 }
 
 impl Survey {
@@ -73,7 +75,6 @@ impl Survey {
         let (scope, (pods, other_pods)) = (scope.map(String::from), pods);
         Ok(Self {
             now,
-            scope,
             installation,
             controller,
             replicas,
@@ -85,6 +86,8 @@ impl Survey {
             deployments,
             stateful_sets,
             limit_ranges,
+            profiles: list_in(client, scope.as_deref(), all()).await,
+            scope,
         })
     }
 

@@ -31,9 +31,11 @@ pub(super) fn run(node: &mut Node, rules: &Rules, office: &mut Office) -> Option
     let (now, unrested) =
         (office.now, node.entries.iter().filter(is_running).filter(|entry| resting_place(entry).is_none()));
     let next_due = unrested.clone().map(due).filter(|&due| due > now).min();
-    // Without a policy, only a new pod can change the others' places.
+    // Among equals under no policy, places never change.
+    let priority = node.entries.iter().find(is_running).map(|entry| entry.pod.priority);
     let is_plain = |entry: &Entry| {
-        entry.ticket.as_ref().is_none_or(|ticket| resting_place(entry).is_none() || ticket.hold_ms == FIRST_HOLD)
+        let has_usual_hold = entry.ticket.as_ref().is_some_and(|ticket| ticket.hold_ms == FIRST_HOLD);
+        resting_place(entry).is_none() || (has_usual_hold && Some(entry.pod.priority) == priority)
     };
     if rules.ledgers.is_empty() && unrested.map(due).all(|due| due > now) && node.entries.iter().all(is_plain) {
         return next_due;

@@ -9,6 +9,8 @@ use crate::{MINUTE, Millis, Notice, Reason, Stage};
 
 /// Work kept in hand beyond a release's latency, since that and the costs vary by about this much.
 const RESERVE: Millis = 1300;
+/// More, since a cost that was learned from starts in turn has the lag of their Ready in it.
+const RESERVE_IF_KNOWN: Millis = 2200;
 /// The kubelet pulls one image at a time, so more released pods would only queue there and lose their order.
 const MOST_PULLING: usize = 4;
 /// A pull that has taken this long no longer keeps an otherwise idle node from starting something else.
@@ -75,7 +77,8 @@ impl Traffic {
                 traffic.untimed.extend((!traffic.images_present.contains(&entry.pod.images)).then_some(job));
             }
         }
-        let lead = node.latency.lead() + RESERVE + traffic.backlog / 2;
+        let are_known = traffic.running.iter().chain(&traffic.coming).all(|job| job.left.known);
+        let lead = node.latency.lead() + if are_known { RESERVE_IF_KNOWN } else { RESERVE } + traffic.backlog / 2;
         traffic.fed_for = (fed_until(traffic.budget, &traffic.timed()) as Millis).saturating_sub(lead);
         traffic
     }

@@ -2,6 +2,7 @@
 
 mod across_nodes;
 mod faults;
+mod learning;
 mod model;
 mod order;
 mod policies;

@@ -1,0 +1,46 @@
+//! What is remembered from one wake to the next.
+
+use rampmeter_core::{Learned, MINUTE, Millis, SECOND};
+
+use crate::model::{Model, Service};
+
+/// One replica each, so that nothing is learned within a wake.
+fn singles() -> Vec<Service> {
+    [500, 1000, 2000, 4000].repeat(4).into_iter().map(|cost| Service::new(1, cost, 20 * SECOND)).collect()
+}
+
+fn wake(fleet: &[Service], known: &[(u64, Millis, Learned)], version: u64) -> Model {
+    let mut model = Model::new(1, fleet, 1);
+    for index in 0..fleet.len() {
+        model.edit(index, |pod| (pod.owner, pod.workload) = (Some(index as u64), index as u64 + 100 * version));
+    }
+    known.iter().for_each(|(owner, _, learned)| model.pacer().profile_stored(*owner, Some(learned.clone())));
+    assert!(model.run_until(10 * MINUTE, Model::all_ready));
+    model.run_until(model.now + 2 * SECOND, |_| false);
+    assert_eq!(model.restarts, 0);
+    model
+}
+
+#[test]
+fn the_second_wake_is_quicker_and_a_new_version_is_treated_with_care() {
+    let mut first = wake(&singles(), &[], 0);
+    let known = first.pacer().unstored_profiles(0);
+    assert_eq!(known.len(), singles().len());
+    assert!(wake(&singles(), &known, 0).now + 3 * SECOND < first.now);
+
+    let doubled: Vec<_> = singles().into_iter().map(|own| Service { cost: 2 * own.cost, ..own }).collect();
+    let relearned = wake(&doubled, &known, 1).pacer().unstored_profiles(0);
+    assert!(relearned.iter().all(|(.., learned)| learned.workload >= 100 && learned.profile.samples.len() == 1));
+}
+
+#[test]
+fn a_profile_goes_with_the_stored_one_and_does_not_linger_if_it_is_never_stored() {
+    let mut model = wake(&singles()[..2], &[], 0);
+    model.dismantle();
+    let (owner, _, learned) = model.pacer().unstored_profiles(0).remove(0);
+    model.pacer().profile_stored(owner, Some(learned));
+    assert_eq!(model.pacer().unstored_profiles(0).len(), 1);
+    assert!(model.pacer().unstored_profiles(60 * MINUTE).is_empty() && !model.pacer().is_empty());
+    model.pacer().profile_stored(owner, None);
+    assert!(model.pacer().is_empty());
+}
