@@ -1,4 +1,4 @@
-# A shop's staging cluster, asleep for the night: 40 pods of Java services on two nodes.
+# A shop's staging cluster, asleep for the night: 45 pods of Java services on two nodes.
 #
 # It is made up, and was built to show the known story: hours unpaced, under ten minutes at five pods a minute, and
 # sooner with rampmeter. It is no measurement. Try: rampmeter plan -f examples/morning.yaml
@@ -20,7 +20,7 @@ kind: Deployment
 metadata:
   name: gateway
   namespace: shop
-  annotations: {downscaler/original-replicas: "4"}
+  annotations: {downscaler/original-replicas: "5"}
 spec:
   replicas: 0
   selector: {matchLabels: {app: gateway}}
@@ -34,14 +34,14 @@ spec:
           image: shop.example/gateway:1
           resources: {requests: {cpu: 100m, memory: 1024Mi}}
           readinessProbe: {httpGet: {path: /ready, port: 8080}, periodSeconds: 5}
-          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 70}
+          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 60}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: accounts
   namespace: shop
-  annotations: {downscaler/original-replicas: "4"}
+  annotations: {downscaler/original-replicas: "5"}
 spec:
   replicas: 0
   selector: {matchLabels: {app: accounts}}
@@ -55,14 +55,14 @@ spec:
           image: shop.example/accounts:1
           resources: {requests: {cpu: 100m, memory: 1024Mi}}
           readinessProbe: {httpGet: {path: /ready, port: 8080}, periodSeconds: 5}
-          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 70}
+          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 60}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: catalogue
   namespace: shop
-  annotations: {downscaler/original-replicas: "4"}
+  annotations: {downscaler/original-replicas: "5"}
 spec:
   replicas: 0
   selector: {matchLabels: {app: catalogue}}
@@ -76,14 +76,14 @@ spec:
           image: shop.example/catalogue:1
           resources: {requests: {cpu: 100m, memory: 1536Mi}}
           readinessProbe: {httpGet: {path: /ready, port: 8080}, periodSeconds: 5}
-          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 70}
+          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 60}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: search
   namespace: shop
-  annotations: {downscaler/original-replicas: "4"}
+  annotations: {downscaler/original-replicas: "5"}
 spec:
   replicas: 0
   selector: {matchLabels: {app: search}}
@@ -97,14 +97,14 @@ spec:
           image: shop.example/search:1
           resources: {requests: {cpu: 100m, memory: 2048Mi}}
           readinessProbe: {httpGet: {path: /ready, port: 8080}, periodSeconds: 5}
-          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 100}
+          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 80}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: basket
   namespace: shop
-  annotations: {downscaler/original-replicas: "4"}
+  annotations: {downscaler/original-replicas: "5"}
 spec:
   replicas: 0
   selector: {matchLabels: {app: basket}}
@@ -118,7 +118,7 @@ spec:
           image: shop.example/basket:1
           resources: {requests: {cpu: 100m, memory: 1024Mi}}
           readinessProbe: {httpGet: {path: /ready, port: 8080}, periodSeconds: 5}
-          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 70}
+          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 60}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -139,7 +139,7 @@ spec:
           image: shop.example/checkout:1
           resources: {requests: {cpu: 100m, memory: 1024Mi}}
           readinessProbe: {httpGet: {path: /ready, port: 8080}, periodSeconds: 5}
-          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 70}
+          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 60}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -160,7 +160,7 @@ spec:
           image: shop.example/payments:1
           resources: {requests: {cpu: 100m, memory: 1024Mi}}
           readinessProbe: {httpGet: {path: /ready, port: 8080}, periodSeconds: 5}
-          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 70}
+          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 60}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -181,7 +181,7 @@ spec:
           image: shop.example/orders:1
           resources: {requests: {cpu: 100m, memory: 1536Mi}}
           readinessProbe: {httpGet: {path: /ready, port: 8080}, periodSeconds: 5}
-          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 100}
+          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 80}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -202,7 +202,7 @@ spec:
           image: shop.example/shipping:1
           resources: {requests: {cpu: 100m, memory: 1024Mi}}
           readinessProbe: {httpGet: {path: /ready, port: 8080}, periodSeconds: 5}
-          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 70}
+          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 60}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -223,4 +223,4 @@ spec:
           image: shop.example/pricing:1
           resources: {requests: {cpu: 100m, memory: 1024Mi}}
           readinessProbe: {httpGet: {path: /ready, port: 8080}, periodSeconds: 5}
-          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 70}
+          livenessProbe: {httpGet: {path: /live, port: 8080}, initialDelaySeconds: 60}

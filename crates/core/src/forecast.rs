@@ -10,6 +10,7 @@ use crate::share::{Budget, Claim};
 const UNFELT: f64 = 20.0;
 /// How much sooner than usual a released pod may begin.
 const EARLY: f64 = 700.0;
+const STARVING_RATIO: u64 = 3;
 /// Ends this close are taken as one, which spares the forecast a step.
 const TOGETHER: f64 = 10.0;
 
@@ -114,8 +115,14 @@ pub(crate) fn is_safe(budget: Budget, others: &[Job], new: Job) -> bool {
         else {
             return true;
         };
-        let end_among = |jobs| {
-            ends(budget, jobs, Some(tried), |index, cost| if index == tried { cost.worst } else { cost.cautious })
+        // One that gets next to nothing beside a larger request suffers all of that one's excess.
+        let starves_it = |other: &Job| {
+            other.share.request_millicores > job.share.request_millicores.max(1).saturating_mul(STARVING_RATIO)
+        };
+        let end_among = |jobs: &[Job]| {
+            ends(budget, jobs, Some(tried), |index, cost| {
+                if index == tried || starves_it(&jobs[index]) { cost.worst } else { cost.cautious }
+            })
         };
         let end = end_among(&jobs)[tried];
         let end_regardless = || {

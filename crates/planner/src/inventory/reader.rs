@@ -1,6 +1,7 @@
 //! Objects in any order to an inventory. As with `kubectl apply`, a later file's object replaces an earlier one's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{LimitRangeItem, Node};
@@ -41,13 +42,19 @@ pub const KINDS: [(&str, &str, &str, bool); 16] = [
 
 type Name = (Kind, String, String);
 
+struct Found {
+    place: usize,
+    origin: String,
+    content: u64,
+    workload: Workload,
+}
+
 #[derive(Default)]
 pub struct Reader {
     namespace: Option<String>,
     inventory: Inventory,
     objects: usize,
-    /// Each with its place in the input, and its file.
-    workloads: BTreeMap<Name, Vec<(usize, String, Workload)>>,
+    workloads: BTreeMap<Name, Vec<Found>>,
     /// ReplicaSets and Jobs whose owner makes them, and so stands for them.
     owners: BTreeMap<Name, Name>,
     nodes: BTreeMap<String, Node>,
@@ -136,12 +143,14 @@ impl Reader {
             (Some(kind), _) => match owner(&metadata).filter(|_| kind != Kind::Pod) {
                 Some(owner) => drop(self.owners.insert((kind, namespace, name), owner)),
                 None => {
-                    let is_generated = metadata.name.is_none();
+                    // Each object with a generated name is new.
+                    let content = BuildHasherDefault::<DefaultHasher>::new()
+                        .hash_one((&*object, metadata.name.is_none().then_some(self.objects)));
                     let workload = Workload::read(kind, metadata, object)?;
                     let namesakes = self.workloads.entry((kind, namespace, name)).or_default();
                     // Within one file it is more likely a slip than an update, and then both are meant.
-                    namesakes.retain(|(_, earlier, old)| earlier == origin && (is_generated || *old != workload));
-                    namesakes.push((self.objects, origin.into(), workload));
+                    namesakes.retain(|earlier| earlier.origin == origin && earlier.content != content);
+                    namesakes.push(Found { place: self.objects, origin: origin.into(), content, workload });
                 }
             },
             (_, "Node") => {
@@ -194,13 +203,13 @@ impl Reader {
 
         let present: BTreeSet<Name> = self.workloads.keys().cloned().collect();
         let twice = self.workloads.values().filter_map(|namesakes| namesakes.get(1));
-        inventory.notes.extend(
-            twice.map(|(_, origin, own)| format!("{origin} has more than one {}. Each is counted.", own.title())),
-        );
+        inventory.notes.extend(twice.map(|Found { origin, workload: own, .. }| {
+            format!("{origin} has more than one {}. Each is counted.", own.title())
+        }));
         let mut workloads: Vec<_> = self.workloads.into_values().flatten().collect();
-        workloads.sort_by_key(|&(place, ..)| place);
+        workloads.sort_by_key(|found| found.place);
         let (mut implied, mut unknown_classes) = (BTreeMap::<Name, usize>::new(), BTreeSet::new());
-        for (.., mut workload) in workloads {
+        for Found { mut workload, .. } in workloads {
             let is_stored = workload.pod.status.as_ref().is_some_and(|status| status.phase.is_some());
             let spec = workload.pod.spec.get_or_insert_default();
             unknown_classes.extend(self.admission.admit(&workload.namespace, spec, is_stored));

@@ -42,7 +42,7 @@ impl std::fmt::Display for Kind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Workload {
     pub kind: Kind,
     pub namespace: String,
