@@ -38,17 +38,37 @@ fn a_file_gives_the_same_however_it_was_saved() {
     let utf16: Vec<u8> = format!("\u{feff}{WEB}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let in_a_list = format!("items:\n- null\n- {}\nkind: List", WEB.replace('\n', "\n  "));
     let merged = WEB.replace("limits: {cpu: 0.5,", "x: &cpu {cpu: 500m}\n            limits: {<<: *cpu,");
-    let with_others = format!("---\n# none\n---\nkind: Widget\nspec: 7\n---\n{WEB}---\n{WEB}...\n");
-    for text in [WEB.replace('\n', "\r\n"), format!("\u{feff}{WEB}"), in_a_list, merged, with_others] {
+    let with_others = format!("---\n# none\n---\nkind: Widget\nspec: 7\n---\n{WEB}...\n");
+    for text in [
+        WEB.replace('\n', "\r\n"),
+        format!("\u{feff}{WEB}"),
+        WEB.replace(": 2", ": '2'"),
+        in_a_list,
+        merged,
+        with_others,
+    ] {
         assert_eq!(workloads(&text), clean, "{text}");
     }
     assert_eq!(workloads(utf16), clean);
 }
 
 #[test]
+fn a_folder_is_read_in_order_and_a_later_file_replaces_an_earlier_ones_object() {
+    let folder = tempfile::tempdir().unwrap();
+    for (file, text) in
+        [("a.yaml", WEB), ("b.YML", &WEB.replace(": 2", ": 5")), ("notes.txt", "{{"), (".hidden.yaml", "{{")]
+    {
+        std::fs::write(folder.path().join(file), text).unwrap();
+    }
+    let workloads = json_of(&["inspect", "-f", folder.path().to_str().unwrap()], "")["workloads"].take();
+    assert_eq!((&workloads[0]["replicas"], &workloads[1]), (&json!(5), &Value::Null));
+}
+
+#[test]
 fn a_bad_object_is_named_with_its_field_and_stops_no_other() {
     for (good, bad, words) in [
         ("1Gi", "1GB", "Deployment shop/web: spec.template.spec.containers[0].resources.limits.memory: \"1GB\""),
+        ("Deployment", "deployment", "must be spelt Deployment"),
         ("replicas: 2", "replicas: two", "Deployment shop/web: spec.replicas"),
         ("- name: app", "- livenessProbe: {periodSeconds: 5s}", "containers[0].livenessProbe.periodSeconds"),
         ("  replicas: 2", "\treplicas: 2", "line 5"),

@@ -15,7 +15,7 @@ const STARVING_RATIO: u64 = 3;
 const TOGETHER: f64 = 10.0;
 
 /// One start that is running or on its way.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Job {
     pub share: Share,
     pub begins: f64,

@@ -131,7 +131,8 @@ pub fn guess_note(scenario: &Scenario) -> Option<String> {
     let (name, cost, _) = guesses.first()?;
     let whom = match guesses.len() {
         1 => (*name).to_owned(),
-        count => format!("{count} of {} workloads", scenario.costs().count()),
+        count if count == scenario.costs().count() => "any workload".into(),
+        count => format!("{count} of the {} workloads", scenario.costs().count()),
     };
     Some(format!(
         "These figures rest on a guess: {} of CPU for a start of {whom}. Change it with --startup-cpu, or annotate pod \

@@ -48,13 +48,14 @@ pub(super) fn turns(node: &Node, now: Millis, traffic: &Traffic, queue: &[Queued
     let mut next_turn = u32::from(!traffic.coming.is_empty());
     let mut ahead = traffic.coming.clone();
     let mut untimed = traffic.untimed.clone();
-    let mut turns = BTreeMap::new();
+    let (mut turns, mut misfits) = (BTreeMap::new(), Vec::new());
     let held = candidates(node, traffic, queue).filter(|(_, entry, _)| matches!(entry.phase, Phase::Held));
     for (index, entry, job) in held.take(LOOK_AHEAD) {
         if (turns.len() >= wanted || next_turn > LAST_TURN) && entry.idle_turn().is_none() {
             break;
         }
-        if !fits_beside(traffic, &ahead, job) {
+        if misfits.contains(&job) || !fits_beside(traffic, &ahead, job) {
+            misfits.push(job);
             continue;
         }
         let budget = traffic.budget;

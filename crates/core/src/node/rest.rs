@@ -16,8 +16,6 @@ use crate::{Millis, Order, Reason, SECOND, Stage};
 const REST_AFTER: Millis = 10 * SECOND;
 /// The head start that a dependency gets.
 const DEPENDENCY_LEAD: Millis = 20 * SECOND;
-/// That of the node's highest priority. It covers the spread with which a kubelet brings waiters back.
-const PRIORITY_LEAD: Millis = 5 * SECOND;
 
 fn resting_place(entry: &Entry) -> Option<u32> {
     entry.place().filter(|_| entry.has_reason(Reason::Started) && entry.order() == Some(Order::Hold))
@@ -64,15 +62,13 @@ pub(super) fn run(node: &mut Node, rules: &Rules, office: &mut Office) -> Option
         places.extend(unused.next());
     }
     let mut places = places.into_iter();
-    let highest = ranks.keys().map(|&(_, priority)| priority).min();
-    for ((depth, priority), entries) in ranks {
+    for ((depth, _), entries) in ranks {
         let mut vacant: BTreeSet<u32> = places.by_ref().take(entries.len()).collect();
         let kept: Vec<_> = entries.iter().map(|entry| resting_place(entry).filter(|own| vacant.remove(own))).collect();
         for (entry, kept) in entries.into_iter().zip(kept) {
             // Under a policy it gives the controller time to come back.
             let hold = if entry.terms.can_hold() { POLICY_HOLD / 2 } else { FIRST_HOLD };
-            let lead = if Some(priority) == highest { 0 } else { PRIORITY_LEAD };
-            let hold = (hold + lead + depth as Millis * DEPENDENCY_LEAD).min(LONGEST_HOLD);
+            let hold = (hold + depth as Millis * DEPENDENCY_LEAD).min(LONGEST_HOLD);
             if kept.is_none() || entry.ticket.as_ref().is_some_and(|ticket| ticket.hold_ms != hold) {
                 office.rest(entry, hold, kept.or_else(|| vacant.pop_first()).unwrap_or_default());
             }

@@ -3,8 +3,6 @@
 //! The forecast keeps the CPU fed ahead of time, which hides the seconds that a release takes. Idle tickets cover
 //! for it where it is too cautious: where costs are unknown, or pods wait instead of computing.
 
-use std::collections::BTreeSet;
-
 use super::entry::{Entry, Phase};
 use super::line::Line;
 use super::queue::{LOOK_AHEAD, candidates};
@@ -154,16 +152,16 @@ fn next_to_go(node: &mut Node, now: Millis, Line { traffic, queue, .. }: &Line) 
     }
 
     let head_may_be_leaving = head_entry.idle_turn().is_some();
-    let (head_id, head_workload) = (head_entry.pod.id.clone(), head_entry.pod.workload);
+    let head_id = head_entry.pod.id.clone();
     let blocked_since = node.blocked.take().filter(|(id, _)| *id == head_id).map_or(now, |(_, since)| since);
     node.blocked = Some((head_id, blocked_since));
     if now >= blocked_since + OVERTAKING_TIME {
         return None;
     }
     let beside_head = [&traffic.coming[..], &[head_job]].concat();
-    let mut tried = BTreeSet::from([head_workload]);
+    let mut tried = vec![head_job];
     candidates(node, traffic, queue)
-        .filter(|(_, entry, _)| tried.insert(entry.pod.workload))
+        .filter(|&(_, _, job)| (!tried.contains(&job)).then(|| tried.push(job)).is_some())
         .take(LOOK_AHEAD)
         .find(|&(_, _, job)| {
             traffic.has_room_for(job) && (!head_may_be_leaving || is_safe(traffic.budget, &beside_head, job))

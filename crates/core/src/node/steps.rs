@@ -106,7 +106,8 @@ pub(super) fn is_same_step(before: Stage, after: Stage) -> bool {
 
 /// Whether nothing has changed that a decision rests on, the ticket apart.
 pub(super) fn is_same_state(before: &Pod, after: &Pod) -> bool {
-    let facts =
-        |pod: &Pod| (pod.stage.is_ready(), pod.share, pod.patience, pod.declared_cost, pod.has_deadline, pod.workload);
+    let facts = |pod: &Pod| {
+        (pod.stage.is_ready(), pod.share, pod.patience, pod.declared_cost, pod.has_deadline, pod.workload, pod.priority)
+    };
     is_same_step(before.stage, after.stage) && facts(before) == facts(after) && before.labels == after.labels
 }

@@ -1,7 +1,6 @@
 //! Objects in any order to an inventory. As with `kubectl apply`, a later file's object replaces an earlier one's.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{LimitRangeItem, Node};
@@ -45,7 +44,6 @@ type Name = (Kind, String, String);
 struct Found {
     place: usize,
     origin: String,
-    content: u64,
     workload: Workload,
 }
 
@@ -54,6 +52,7 @@ pub struct Reader {
     namespace: Option<String>,
     inventory: Inventory,
     objects: usize,
+    objects_of_earlier_files: usize,
     workloads: BTreeMap<Name, Vec<Found>>,
     /// ReplicaSets and Jobs whose owner makes them, and so stands for them.
     owners: BTreeMap<Name, Name>,
@@ -61,6 +60,8 @@ pub struct Reader {
     limit_ranges: BTreeMap<(String, String), Vec<LimitRangeItem>>,
     policies: BTreeMap<String, Arc<Policy>>,
     admission: Admission,
+    /// Unknown kinds that have a pod template.
+    other_makers: BTreeSet<String>,
 }
 
 #[derive(Deserialize)]
@@ -101,6 +102,7 @@ impl Reader {
     }
 
     pub fn read(&mut self, origin: &str, bytes: &[u8]) {
+        self.objects_of_earlier_files = self.objects;
         manifest::read(bytes, |object| match object {
             Ok(object) => self.add(origin, object),
             Err(message) => self.refuse(Problem { origin: origin.into(), message }),
@@ -114,17 +116,29 @@ impl Reader {
     pub fn add(&mut self, origin: &str, mut object: Value) {
         self.objects += 1;
         let kind = object["kind"].as_str().unwrap_or_default().to_owned();
-        if !is_known(&kind, object["apiVersion"].as_str()) {
-            return;
-        }
-        if let Err(fault) =
-            typed(&mut object, "metadata").and_then(|metadata| self.take(origin, &kind, metadata, &mut object))
-        {
+        let outcome = match is_known(&kind, object["apiVersion"].as_str()) {
+            true => typed(&mut object, "metadata").and_then(|metadata| self.take(origin, &kind, metadata, &mut object)),
+            false => self.pass_over(&kind, &object),
+        };
+        if let Err(fault) = outcome {
             let [namespace, name] = ["namespace", "name"].map(|field| object["metadata"][field].as_str());
             let namespace = namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
             let message = format!("{kind} {namespace}{}: {fault}", name.unwrap_or("with no name"));
             self.refuse(Problem { origin: origin.into(), message });
         }
+    }
+
+    fn pass_over(&mut self, kind: &str, object: &Value) -> Result<(), String> {
+        let letters = kind.trim_matches(|c: char| !c.is_alphabetic());
+        if let Some((_, meant, ..)) =
+            KINDS.iter().find(|(_, known, ..)| *known != kind && known.eq_ignore_ascii_case(letters))
+        {
+            return Err(format!("kind: it is {kind:?}, and must be spelt {meant}"));
+        }
+        if object["spec"]["template"]["spec"]["containers"].is_array() {
+            self.other_makers.insert(format!("{kind} of {}", object["apiVersion"].as_str().unwrap_or("no apiVersion")));
+        }
+        Ok(())
     }
 
     fn take(&mut self, origin: &str, kind: &str, mut metadata: ObjectMeta, object: &mut Value) -> Result<(), String> {
@@ -143,14 +157,11 @@ impl Reader {
             (Some(kind), _) => match owner(&metadata).filter(|_| kind != Kind::Pod) {
                 Some(owner) => drop(self.owners.insert((kind, namespace, name), owner)),
                 None => {
-                    // Each object with a generated name is new.
-                    let content = BuildHasherDefault::<DefaultHasher>::new()
-                        .hash_one((&*object, metadata.name.is_none().then_some(self.objects)));
                     let workload = Workload::read(kind, metadata, object)?;
                     let namesakes = self.workloads.entry((kind, namespace, name)).or_default();
                     // Within one file it is more likely a slip than an update, and then both are meant.
-                    namesakes.retain(|earlier| earlier.origin == origin && earlier.content != content);
-                    namesakes.push(Found { place: self.objects, origin: origin.into(), content, workload });
+                    namesakes.retain(|earlier| earlier.place > self.objects_of_earlier_files);
+                    namesakes.push(Found { place: self.objects, origin: origin.into(), workload });
                 }
             },
             (_, "Node") => {
@@ -247,6 +258,9 @@ impl Reader {
         }
         let unknown = |name| format!("RuntimeClass {name} is not in the input, so any overhead of it is left out.");
         inventory.notes.extend(unknown_classes.into_iter().map(unknown));
+        inventory
+            .notes
+            .extend(self.other_makers.iter().map(|kind| format!("The kind {kind} makes pods, but is not read.")));
         inventory
     }
 }

@@ -20,6 +20,16 @@ const QUANTITY_MAPS: [&str; 12] = [
     "usage",
     "allocatedResources",
 ];
+const COUNTS: [&str; 8] = [
+    "replicas",
+    "parallelism",
+    "priority",
+    "initialDelaySeconds",
+    "periodSeconds",
+    "failureThreshold",
+    "successThreshold",
+    "timeoutSeconds",
+];
 const UNUSED: [&str; 16] = [
     "managedFields",
     "creationTimestamp",
@@ -88,6 +98,11 @@ fn tidy(key: &str, value: &mut Value) -> Result<(), String> {
         }
         _ if matches!(key, "name" | "namespace" | "value") => {
             quote(value);
+            Ok(())
+        }
+        _ if COUNTS.contains(&key) => {
+            let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+            number.filter(|number| number.fract() == 0.0).into_iter().for_each(|whole| *value = (whole as i64).into());
             Ok(())
         }
         _ => Ok(()),

@@ -75,6 +75,6 @@ impl Chart {
             let sum: f64 = seconds.clone().filter_map(|second| busy.get(second).or(busy.last())).sum();
             sum / seconds.count() as f64 / cores
         });
-        Self { class: "Starting", title: format!("CPU that starts use, 0 to {cores} cores"), path }
+        Self { class: "Starting", title: format!("Busy cores, 0 to {cores}"), path }
     }
 }
