@@ -1,4 +1,10 @@
-{{- $monitoring := .Values.monitoring }}
+{{- /* `helm upgrade --reuse-values` brings no defaults for values that an older chart lacked. */}}
+{{- $defaults := dict
+  "service" (dict)
+  "serviceMonitor" (dict "interval" "15s" "labels" (dict))
+  "prometheusRule" (dict "labels" (dict) "without" (list))
+  "dashboard" (dict) }}
+{{- $monitoring := merge (deepCopy (.Values.monitoring | default dict)) $defaults }}
 {{- $labels := include "rampmeter.labels" . | fromYaml }}
 {{- if or $monitoring.service.enabled $monitoring.serviceMonitor.enabled }}
 ---
@@ -65,7 +71,7 @@ kind: ConfigMap
 metadata:
   name: rampmeter-dashboard
   namespace: {{ $monitoring.dashboard.namespace | default .Release.Namespace | quote }}
-  labels: {{ merge (dict) $monitoring.dashboard.labels $labels | toJson }}
+  labels: {{ merge (dict) ($monitoring.dashboard.labels | default (dict "grafana_dashboard" "1")) $labels | toJson }}
 data:
   rampmeter.json: |
     {{- .Files.Get "files/dashboard.json" | trim | nindent 4 }}

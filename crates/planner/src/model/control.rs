@@ -106,8 +106,8 @@ impl Model<'_> {
                 let arrives = self.now + self.replicas[pod].between(TICKET_DELAY) + self.congestion(pod);
                 self.agenda.add(arrives, Happening::TicketArrives(pod, ticket.clone().into()));
             }
+            // Its echo on the watch decides nothing, so the core sees it with the pod's next change.
             self.replicas[pod].stored.iter_mut().for_each(|stored| stored.ticket = Some(ticket.clone()));
-            self.show(pod);
         }
     }
 }
