@@ -66,6 +66,17 @@ fn policies_in_the_input_apply_across_nodes() {
 }
 
 #[test]
+fn a_misspelt_field_or_a_misplaced_annotation_is_named() {
+    let mut web = deployment("web", 1, None, 30);
+    web["metadata"]["annotations"] = json!({"rampmeter.dev/startup-cpu": "3s"});
+    let input = json!([web, policy(json!({"after": [{"podSelector": {"matchLabel": {}}}]}))]);
+    let outcome = rampmeter(&["plan", "-f-", "--nodes=1"], input.to_string());
+    assert!(outcome.stderr.contains("StartPolicy rule: spec.after[0].podSelector.matchLabel: there is no such field"));
+    assert!(outcome.stderr.contains("only in spec.template.metadata") && outcome.stdout.contains("needs 1s"));
+    assert!(!outcome.is_success && !outcome.stdout.contains("guess"));
+}
+
+#[test]
 fn a_reboot_stampedes_one_node_and_a_drain_moves_its_pods() {
     let fleet = json!([deployment("web", 40, Some("2s"), 15)]);
     for event in ["--event=reboot", "--event=drain"] {

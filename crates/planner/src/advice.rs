@@ -64,7 +64,7 @@ pub fn advise(scenario: &Scenario, outcomes: &[Outcome]) -> Vec<Advice> {
         let (cpu, memory) = (service.pod.requests.millicores, service.pod.requests.bytes.div_ceil(1 << 20));
         let words = format!(
             "{count} of its pods, at {cpu}m and {memory}Mi each, don't fit on any node that they may use, and stay \
-             Pending. Add nodes or lower the requests."
+             Pending. Add nodes, lower the requests, or check selectors and taints."
         );
         advice.push(about(Topic::DoesNotFit, service, words));
     }
@@ -107,6 +107,9 @@ pub fn verdict(scenario: &Scenario, outcomes: &[Outcome]) -> String {
     let mut sentences = Vec::new();
     match unpaced.map(Outcome::restarts) {
         Some(0) => sentences.push("No stampede.".into()),
+        Some(restarts) if is_hopeless && paced.is_some_and(|paced| restarts > 2 * paced.restarts()) => {
+            sentences.push("This cluster stampedes, and some starts are killed even alone.".into());
+        }
         Some(_) if is_hopeless => {
             sentences.push("Some starts are killed even alone, which pacing can't prevent.".into())
         }

@@ -5,7 +5,7 @@ mod tidy;
 use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
 
-pub(crate) use tidy::typed;
+pub(crate) use tidy::{typed, unknown_field};
 
 pub const LARGEST_INPUT: usize = 256 << 20;
 /// How much larger than its text aliases may make a document.

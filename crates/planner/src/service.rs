@@ -129,7 +129,7 @@ impl Service {
         let paced = injected(&plain, &workload.namespace, &terms);
         let mut facts = pod::facts(paced.as_ref().unwrap_or(&plain), jiff::Timestamp::UNIX_EPOCH)?;
         let learned = facts.owner.and_then(|owner| inventory.profiles.get(&owner)?.profile.cost());
-        let (start, source) = match (facts.declared_cost, learned) {
+        let (start, source) = match (facts.declared_cost.or(workload.misplaced_cost), learned) {
             (Some(cpu), _) => (Start::of_one_thread(cpu), Source::Annotation),
             (None, Some(cost)) => {
                 let millicores = (cost.cores.unwrap_or(1.0).max(1.0) * 1000.0) as u64;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::on_cluster;
 use crate::operator::rampmeter;
-use crate::tenant::{TIMEOUT, items, time_held};
+use crate::tenant::{TIMEOUT, items, report, time_held};
 use crate::wake::{Wake, fragile_fleet};
 
 const PODS: u32 = 8;
@@ -37,11 +37,12 @@ fn prometheus_counts_a_wake_once_and_has_data_for_every_panel() -> Result<()> {
 
         let wake = Wake::begin(cluster, &fragile_fleet(PODS))?;
         wake.finish(0)?;
+        let on_ticket = wake.count(|pod| report(pod)["went"] == "ticket")? as u32;
         for (expression, wanted) in [
             (r#"sum(rampmeter_admissions_total{outcome="injected"})"#, PODS),
             ("sum(rampmeter_waiter_exits_total)", PODS),
             ("sum(rampmeter_hold_duration_seconds_count)", PODS),
-            (r#"sum(rampmeter_waiter_exits_total{went="ticket"}) - sum(rampmeter_releases_total{reason="room"})"#, 0),
+            (r#"sum(rampmeter_waiter_exits_total{went="ticket"})"#, on_ticket),
             ("sum(rampmeter_held_pods) + sum(rampmeter_starting_pods) + sum(rampmeter_longest_hold_seconds)", 0),
             ("count(rampmeter_certificate_expiry_timestamp_seconds - time() > 364 * 86400 < 366 * 86400)", 2),
         ] {
@@ -51,6 +52,8 @@ fn prometheus_counts_a_wake_once_and_has_data_for_every_panel() -> Result<()> {
         until_it_gives(&prometheus, "round(1000 * sum(rampmeter_hold_duration_seconds_sum))", held_ms)?;
         for (expression, range) in [
             ("sum(rampmeter_held_pods)", 2.0..=PODS.into()),
+            // A pod can leave on idle CPU while its release is on the way.
+            (r#"sum(rampmeter_releases_total{reason="room"})"#, on_ticket.into()..=PODS.into()),
             ("sum(rampmeter_starting_pods)", 1.0..=PODS.into()),
             ("sum(rampmeter_longest_hold_seconds)", 1.0..=wake.elapsed().as_secs_f64()),
             (r#"sum(rampmeter_ticket_writes_total{result="written"})"#, PODS.into()..=f64::MAX),

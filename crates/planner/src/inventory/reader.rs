@@ -6,6 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{LimitRangeItem, Node};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::DeserializeGuard;
+use rampmeter_api::names::STARTUP_CPU;
 use rampmeter_api::policy::{self, StartPolicy};
 use rampmeter_api::profile::StartProfile;
 use rampmeter_api::resources::{ResourceList, amount};
@@ -17,7 +18,7 @@ use serde_json::Value;
 use super::admission::Admission;
 use super::{Inventory, Kind, Machine, Workload};
 use crate::Problem;
-use crate::manifest::{self, refuse_template, typed};
+use crate::manifest::{self, refuse_template, typed, unknown_field};
 
 /// Everything that is read: its API version, kind and plural, and whether it has a namespace.
 pub const KINDS: [(&str, &str, &str, bool); 16] = [
@@ -186,7 +187,11 @@ impl Reader {
                 self.inventory.profiles.insert(owner, learned);
             }
             (_, "StartPolicy") => {
-                let stored = DeserializeGuard(Ok(StartPolicy { metadata, spec: typed(object, "spec")?, status: None }));
+                let spec = typed(object, "spec")?;
+                if let Some(field) = unknown_field(&object["spec"], &serde_json::json!(spec)) {
+                    return Err(format!("spec{field}: there is no such field"));
+                }
+                let stored = DeserializeGuard(Ok(StartPolicy { metadata, spec, status: None }));
                 self.policies.insert(name, Arc::new(policy::compile(&stored).map_err(|error| error.to_string())?));
             }
             _ => {
@@ -224,6 +229,10 @@ impl Reader {
             let is_stored = workload.pod.status.as_ref().is_some_and(|status| status.phase.is_some());
             let spec = workload.pod.spec.get_or_insert_default();
             unknown_classes.extend(self.admission.admit(&workload.namespace, spec, is_stored));
+            if workload.misplaced_cost.is_some() {
+                let (title, place) = (workload.title(), "spec.template.metadata.annotations");
+                inventory.notes.push(format!("{title}: the controller reads {STARTUP_CPU} only in {place}."));
+            }
             let has_ended = pod::is_finished(&workload.pod);
             if workload.kind == Kind::Pod && workload.spec().node_name.is_some() && !has_ended {
                 inventory.bound.push(workload.pod.clone());

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use rampmeter_api::pod::declared_cost;
+use rampmeter_core::Millis;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -54,6 +55,8 @@ pub struct Workload {
     pub is_implied: bool,
     /// Each pod is created when the one before it is Ready.
     pub(crate) is_ordered: bool,
+    /// From an annotation on the workload itself, where the controller doesn't see it.
+    pub(crate) misplaced_cost: Option<Millis>,
     /// As the API server would store it, under the workload's name.
     pub pod: Pod,
 }
@@ -97,7 +100,10 @@ impl Workload {
             spec: Some(spec),
             status: if kind == Kind::Pod { typed(object, "status")? } else { None },
         };
-        declared_cost(&pod).map_err(|error| format!("{template}metadata.annotations: {}", error.fault()))?;
+        let cost =
+            |pod, path| declared_cost(pod).map_err(|error| format!("{path}metadata.annotations: {}", error.fault()));
+        let itself = Pod { metadata: metadata.clone(), ..Pod::default() };
+        let misplaced_cost = if cost(&pod, template)?.is_none() { cost(&itself, "")? } else { None };
         let original = if replicas == 0 && kind != Kind::DaemonSet { original_replicas(&metadata)? } else { None };
         Ok(Self {
             kind,
@@ -106,6 +112,7 @@ impl Workload {
             replicas: original.unwrap_or(replicas),
             is_asleep: original.is_some(),
             is_implied: false,
+            misplaced_cost,
             is_ordered: kind == Kind::StatefulSet && object["spec"]["podManagementPolicy"] != "Parallel",
             pod,
         })

@@ -6,7 +6,8 @@ use serde_json::{Map, Value};
 
 /// Maps of text, in which people leave numbers and booleans unquoted.
 const TEXT_MAPS: [&str; 4] = ["labels", "annotations", "nodeSelector", "matchLabels"];
-const QUANTITY_MAPS: [&str; 12] = [
+const QUANTITY_MAPS: [&str; 13] = [
+    "maxStartingRequests",
     "requests",
     "limits",
     "overhead",
@@ -122,4 +123,15 @@ pub(crate) fn typed<T: DeserializeOwned + Default>(object: &mut Value, path: &st
         let joint = if within.starts_with('[') { "" } else { "." };
         at(format!("{}: {}", format!("{joint}{within}").trim_end_matches('.'), error.inner()))
     })
+}
+
+/// The path of a field that was `given` and that its type, written out as `known`, lacks.
+pub(crate) fn unknown_field(given: &Value, known: &Value) -> Option<String> {
+    let mut fields = given.as_object().into_iter().flatten();
+    let in_field = fields.find_map(|(name, value)| {
+        Some(format!(".{name}{}", known.get(name).map_or(Some(String::new()), |known| unknown_field(value, known))?))
+    });
+    let mut items = given.as_array().into_iter().flatten().enumerate();
+    in_field
+        .or_else(|| items.find_map(|(index, item)| Some(format!("[{index}]{}", unknown_field(item, &known[index])?))))
 }
