@@ -33,6 +33,7 @@ use steps::{is_same_state, is_same_step};
 
 /// The step in which CPU time is handed to starts, and how often a node with a queue is looked at.
 const TICK: Millis = 250;
+const GROWTH: usize = 8;
 
 pub(crate) struct Observation {
     /// It may call for a decision. The echo of our own ticket doesn't.
@@ -123,7 +124,9 @@ impl Node {
             }
             Err(index) => {
                 // Most nodes keep their pods for weeks, so doubling would waste a third of the controller's memory.
-                self.entries.reserve_exact(1);
+                if self.entries.len() == self.entries.capacity() {
+                    self.entries.reserve_exact(GROWTH);
+                }
                 self.entries.insert(index, Entry::new(now, pod));
                 (index, None)
             }

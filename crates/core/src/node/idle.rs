@@ -24,6 +24,10 @@ fn fits_beside(traffic: &Traffic, ahead: &[Job], job: Job) -> bool {
     let budget = traffic.budget;
     let leaves_room = |other: &Job| (budget.cores - other.share.least_cores()) * 1000.0 >= IDLE_MILLICORES as f64;
     let is_unproven = |other: &&Job| leaves_room(other) || other.may_be_waiting;
+    // A kubelet that is slow to launch them leaves the CPU idle for several turns, and then they all begin together.
+    if job.left.known && ahead.len() > 1 && !is_safe(budget, ahead, job) {
+        return false;
+    }
     let running = traffic.running.iter().filter(is_unproven);
     if running.clone().chain(ahead).any(|other| budget.is_lopsided(job.share, other.share)) {
         return is_safe(budget, &running.chain(ahead).copied().collect::<Vec<_>>(), job);

@@ -1,6 +1,6 @@
 //! What is remembered from one wake to the next.
 
-use rampmeter_core::{Learned, MINUTE, Millis, SECOND};
+use rampmeter_core::{Action, Learned, MINUTE, Millis, Order, Pod, Profile, SECOND, Sample, Stage};
 
 use crate::model::{Model, Service};
 
@@ -43,4 +43,18 @@ fn a_profile_goes_with_the_stored_one_and_does_not_linger_if_it_is_never_stored(
     assert!(model.pacer().unstored_profiles(60 * MINUTE).is_empty() && !model.pacer().is_empty());
     model.pacer().profile_stored(owner, None);
     assert!(model.pacer().is_empty());
+}
+
+#[test]
+fn pods_that_a_slow_kubelet_could_launch_together_must_fit_together() {
+    // Any two of these fit, and three don't. The kubelet never gets round to any.
+    let mut model = Model::new(1, &[Service::new(6, 6 * SECOND, 20 * SECOND)], 0);
+    let pods: Vec<_> =
+        (0..6).map(|index| Pod { stage: Stage::Waiting { run: 0, age: 0 }, ..model.pod(index) }).collect();
+    let samples = vec![Sample { least: 1000, most: 6400, ..Sample::default() }];
+    let learned = Learned { workload: 0, profile: Profile { samples } };
+    model.pacer().profile_stored(0, Some(learned));
+    pods.into_iter().for_each(|pod| drop(model.pacer().pod_changed(SECOND, None, Pod { owner: Some(0), ..pod })));
+    let may_leave = |action: &&Action| matches!(action, Action::Write { ticket, .. } if ticket.order != Order::Hold);
+    assert_eq!(model.pacer().decide(SECOND).iter().filter(may_leave).count(), 2);
 }
