@@ -122,6 +122,15 @@ impl Start {
         }
     }
 
+    pub fn served(&self) -> f64 {
+        self.latest().1
+    }
+
+    /// It was credited with CPU time that turns out to have been another's.
+    pub fn debit(&mut self, time: f64) {
+        self.served_at_least = (self.served_at_least - time).max(0.0);
+    }
+
     /// The CPU time that it had had at a probe which it must have failed, if its answer reaches us within `lag`.
     fn proven_need(&self, now: Millis, lag: Millis) -> f64 {
         let Some(ReadySignal { delay, period }) = self.patience.ready_signal else { return 0.0 };

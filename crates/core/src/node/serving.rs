@@ -25,9 +25,28 @@ impl Node {
         }
     }
 
+    /// We hear of a start a second or more late, and the others were credited meanwhile as if it were not there. A
+    /// stream of short starts would otherwise take seconds from a long one unnoticed.
+    pub(super) fn serve_newcomer(&mut self, now: Millis, newcomer: usize) {
+        self.serve(now);
+        let (budget, entry) = (self.budget(), &self.entries[newcomer]);
+        let (had, cores) = (entry.start().map_or(0.0, Start::served), entry.pod.share.least_cores());
+        let others = self.entries.iter_mut().enumerate().filter_map(|(index, entry)| match &mut entry.phase {
+            Phase::Starting(start) if index != newcomer && start.activity(now) >= Activity::Possible => {
+                Some((Claim::new(entry.pod.share, entry.pod.share.least_cores()), start))
+            }
+            _ => None,
+        });
+        let others: Vec<_> = others.collect();
+        let division = budget.divide(others.iter().map(|&(claim, _)| claim));
+        let used: f64 = others.iter().map(|&(claim, _)| division.cores(claim)).sum();
+        let taken = had * ((used + cores - budget.cores) / cores).clamp(0.0, 1.0);
+        others.into_iter().for_each(|(claim, start)| start.debit(taken * division.cores(claim) / used));
+    }
+
     /// The starts that should still be computing divide the CPU. One that should be done, though its probe has not
     /// said so, takes nothing from them; but it is credited with what it would get, in case it is not.
-    pub(super) fn serve(&mut self, until: Millis) {
+    fn serve(&mut self, until: Millis) {
         let (budget, backlog) = (self.budget(), self.backlog(self.served_until));
         let starts = self.entries.iter_mut().filter_map(|entry| match &mut entry.phase {
             Phase::Starting(start) => Some((entry.pod.share.up_to(start.cost.cores), &mut **start)),

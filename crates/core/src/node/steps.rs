@@ -61,7 +61,7 @@ impl Node {
             entry.joined_queue = now.saturating_sub(age);
         }
         if live && entry.start().is_some() {
-            self.serve(now);
+            self.serve_newcomer(now, index);
         }
         notice
     }

@@ -172,3 +172,16 @@ fn a_pod_whose_tickets_are_refused_is_tried_ever_less_often() {
     }
     assert_eq!(retries, [1, 3, 7, 15]);
 }
+
+#[test]
+fn a_stream_of_short_starts_leaves_long_ones_well_inside_their_patience() {
+    for seed in 0..8 {
+        let long = Service { declared: true, priority: 1, ..Service::new(2, 6 * SECOND, 20 * SECOND) };
+        let short = Service { declared: true, ..Service::new(6, 400, 10 * SECOND) };
+        let mut model = Model::congested(1, &[vec![long], vec![short; 6]].concat(), seed);
+        assert_settles(&mut model, 2 * MINUTE);
+        let began = model.starts.iter().filter(|start| start.1 == 0).map(|start| start.0);
+        let longest = began.zip(model.ready_times()).map(|(began, ready)| ready.saturating_sub(began)).max();
+        assert!(longest < Some(18 * SECOND), "seed {seed}: {longest:?}");
+    }
+}
