@@ -24,6 +24,23 @@ maxWait: 15m
 # The controller's replicas. All serve the webhook, and one writes.
 replicas: 2
 
+# The most tickets written in a second, in the whole cluster. A pod needs about three.
+ticketsPerSecond: 200
+
+autoscaling:
+  # Offers warm_cpu_utilization, a pod's CPU use without its warm-up, to autoscalers. Needs metrics.k8s.io.
+  enabled: false
+  # Serves it on custom.metrics.k8s.io, unless another adapter has that API.
+  apiService: true
+  # Exports it on /metrics too, where whoever reaches that port can read it for every namespace.
+  prometheus: false
+  # The warm-up of a pod that declares none, until its own is learned. Any warm-up is cut to 10m.
+  defaultWarmup: 2m
+
+uninstallJob:
+  # Lifts every scheduling gate of ours after an uninstall. It can be off if no policy has holdAt: Scheduling.
+  enabled: true
+
 # error, warn, info or debug, which logs every ticket.
 logLevel: info
 
@@ -54,7 +71,7 @@ podAnnotations: {}
 podLabels: {}
 
 admissionPolicy:
-  # Lets the controller's service account change nothing on a pod but its ticket.
+  # Lets the controller's service account change nothing on a pod but its ticket and our gate.
   enabled: true
 
 monitoring:

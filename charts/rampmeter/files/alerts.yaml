@@ -71,6 +71,15 @@ groups:
         annotations:
           summary: Pods went because their time ran out, not because there was room.
           description: Run `rampmeter why` on one. Add nodes, loosen the policy that held it, or raise maxWait.
+      - alert: RampmeterOldGate
+        expr: |-
+          max(rampmeter_oldest_gate_seconds) > 1800
+          or max(last_over_time(rampmeter_gated_pods[1h]) unless rampmeter_gated_pods) > 0 unless count(rampmeter_gated_pods)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Pods have been behind the scheduling gate for over half an hour, or the controller is gone and left some there.
+          description: Only the controller lifts a gate. Run `rampmeter why` on one, or `rampmeter release --gated` to let all go.
       - alert: RampmeterPolicyUnusable
         expr: max(rampmeter_policies{state="unusable"}) > 0
         for: 5m

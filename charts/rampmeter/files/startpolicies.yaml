@@ -202,6 +202,15 @@ spec:
                     - pods
                     type: object
                 type: object
+              holdAt:
+                description: |-
+                  Node, the default, holds new pods on their node with an init container. Scheduling holds them before they have
+                  one, with a scheduling gate and by cluster, after and spread alone.
+                enum:
+                - Node
+                - Scheduling
+                nullable: true
+                type: string
               maxWait:
                 description: |-
                   The longest that a pod is held, before a random 0 to 50% is added: 1s to 24h. Without it, the installation's
@@ -389,7 +398,17 @@ spec:
                 x-kubernetes-validations:
                 - message: must be at most 24h
                   rule: duration(self) <= duration('24h')
+              steer:
+                description: >-
+                  Give new pods a preference against nodes on which they would start much later
+                  than elsewhere.
+                nullable: true
+                type: boolean
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .perNode
+              message: "can't be used with holdAt: Scheduling, which holds pods before they have a node"
+              rule: "!has(self.perNode) || !has(self.holdAt) || self.holdAt != 'Scheduling'"
           status:
             nullable: true
             properties:

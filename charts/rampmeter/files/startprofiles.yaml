@@ -28,6 +28,9 @@ spec:
     - jsonPath: .spec.summary.cores
       name: Cores
       type: string
+    - jsonPath: .spec.summary.tail
+      name: Tail
+      type: string
     - jsonPath: .spec.summary.confidence
       name: Confidence
       type: string
@@ -91,6 +94,12 @@ spec:
                   cpuAtMost:
                     description: The CPU time that a start is given room for.
                     type: string
+                  tail:
+                    description: >-
+                      The CPU time that it burns after Ready and for how long, or - if that has not
+                      been seen.
+                    nullable: true
+                    type: string
                   wait:
                     description: The time that it spends waiting instead.
                     type: string
@@ -101,6 +110,27 @@ spec:
                 - cpuAtMost
                 - wait
                 type: object
+              tails:
+                description: >-
+                  What the most recent pods burnt after Ready, newest first. It needs
+                  metrics.k8s.io.
+                items:
+                  properties:
+                    cpuMs:
+                      description: The CPU time beyond what the pod used once it had settled.
+                      format: int64
+                      type: integer
+                    lastsMs:
+                      description: From Ready until it had settled.
+                      format: int64
+                      type: integer
+                  required:
+                  - cpuMs
+                  - lastsMs
+                  type: object
+                maxItems: 32
+                nullable: true
+                type: array
               version:
                 description: What the pods were like. For pods that differ, the profile is only a hint.
                 properties:

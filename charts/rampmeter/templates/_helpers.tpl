@@ -29,10 +29,33 @@ namespace: {{ .Release.Namespace | quote }}
 :{{ $tag }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
 {{- end }}
 
+{{/* `helm upgrade --reuse-values` brings no defaults for values that an older chart lacked, hence each `dig`. */}}
+{{- define "rampmeter.servesMetricsApi" -}}
+{{ if and (dig "autoscaling" "enabled" false .Values.AsMap) (dig "autoscaling" "apiService" true .Values.AsMap) }}true{{ end }}
+{{- end }}
+
+{{- define "rampmeter.exportsWarmCpu" -}}
+{{ if and (dig "autoscaling" "enabled" false .Values.AsMap) (dig "autoscaling" "prometheus" false .Values.AsMap) }}true{{ end }}
+{{- end }}
+
 {{/* What the controller's pods and the install check have in common. */}}
 {{- define "rampmeter.podSpec" -}}
 serviceAccountName: rampmeter
 priorityClassName: {{ .Values.priorityClassName | default "rampmeter" | quote }}
+{{ include "rampmeter.anyPodSpec" . }}
+{{- end }}
+
+{{- define "rampmeter.jobPodMetadata" -}}
+labels:
+  app.kubernetes.io/name: {{ . }}
+  rampmeter.dev/pacing: disabled
+annotations:
+  # A proxy would keep the Job from ending.
+  sidecar.istio.io/inject: "false"
+  linkerd.io/inject: disabled
+{{- end }}
+
+{{- define "rampmeter.anyPodSpec" -}}
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true

@@ -21,8 +21,14 @@ spec:
     - {name: labelsBefore, expression: "oldObject.metadata.?labels.orValue({})"}
     - {name: ownLabel, expression: "request.namespace == '{{ .Release.Namespace }}' ? 'rampmeter.dev/movable' : ''"}
   validations:
-    - message: rampmeter may not change a pod's spec
-      expression: "!variables.isPod || object.spec == oldObject.spec"
+    - message: rampmeter may not change a pod's spec, but to lift its own scheduling gate
+      expression: >-
+        !variables.isPod || object.spec == oldObject.spec ||
+        object.spec.?schedulingGates.orValue([]).map(gate, gate.name) ==
+          oldObject.spec.?schedulingGates.orValue([]).map(gate, gate.name).filter(name, name != 'rampmeter.dev/start') &&
+        dyn(object.spec).all(key, key == 'schedulingGates' ||
+          key in dyn(oldObject.spec) && dyn(oldObject.spec)[key] == dyn(object.spec)[key]) &&
+        dyn(oldObject.spec).all(key, key == 'schedulingGates' || key in dyn(object.spec))
     - message: rampmeter may change no label but rampmeter.dev/movable on its own pods
       expression: >-
         !variables.isPod ||

@@ -58,6 +58,19 @@ spec:
             {{- end }}
             - {{ print "--node-selector=" (toJson .Values.nodeSelector) | quote }}
             - --max-wait={{ .Values.maxWait }}
+            {{- /* Left out at its default, so that an older image still starts. */}}
+            {{- with dig "ticketsPerSecond" 200 .Values.AsMap | int }}{{ if ne . 200 }}
+            - --tickets-per-second={{ . }}
+            {{- end }}{{ end }}
+            {{- if include "rampmeter.servesMetricsApi" . }}
+            - --metrics-api
+            {{- end }}
+            {{- if include "rampmeter.exportsWarmCpu" . }}
+            - --export-warm-cpu
+            {{- end }}
+            {{- if dig "autoscaling" "enabled" false .Values.AsMap }}
+            - --default-warmup={{ dig "autoscaling" "defaultWarmup" "2m" .Values.AsMap }}
+            {{- end }}
             - --webhook-port={{ .Values.webhook.port }}
             - --health-port={{ .Values.healthPort }}
             - --log-level={{ .Values.logLevel }}

@@ -40,7 +40,8 @@ spec:
       {{- include "rampmeter.selector" . | nindent 6 }}
       app.kubernetes.io/component: metrics
   endpoints:
-    - {port: metrics, path: /metrics, interval: {{ $monitoring.serviceMonitor.interval }}}
+    # warm_cpu_utilization has namespace and pod labels of its own.
+    - {port: metrics, path: /metrics, honorLabels: true, interval: {{ $monitoring.serviceMonitor.interval }}}
 {{- end }}
 {{- if $monitoring.prometheusRule.enabled }}
 {{- $group := first (.Files.Get "files/alerts.yaml" | fromYaml).groups }}

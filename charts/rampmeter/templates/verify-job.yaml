@@ -12,13 +12,7 @@ spec:
   backoffLimit: 0
   template:
     metadata:
-      labels:
-        app.kubernetes.io/name: rampmeter-verify
-        rampmeter.dev/pacing: disabled
-      annotations:
-        # A proxy would keep the Job from ending.
-        sidecar.istio.io/inject: "false"
-        linkerd.io/inject: disabled
+      {{- include "rampmeter.jobPodMetadata" "rampmeter-verify" | nindent 6 }}
     spec:
       {{- include "rampmeter.podSpec" . | nindent 6 }}
       restartPolicy: Never

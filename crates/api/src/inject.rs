@@ -7,13 +7,13 @@ mod exemption;
 mod min_patience;
 
 use json_patch::Patch;
-use k8s_openapi::api::core::v1::{LimitRange, Pod};
-use rampmeter_core::{MINUTE, Millis, Reason, Ticket};
+use k8s_openapi::api::core::v1::{Container, LimitRange, Pod, PodSpec};
+use rampmeter_core::{HoldAt, MINUTE, Millis, Reason, Ticket};
 use serde_json::{Value, json};
 
-use crate::names::{TICKET, TICKET_FILE, TICKET_VOLUME};
+use crate::names::{GATE, TICKET, TICKET_FILE, TICKET_VOLUME};
 use crate::node::ForeignNode;
-use crate::pod::{is_waiter, ticket};
+use crate::pod::{gates, is_gated, is_waiter, ticket, waiter};
 use crate::resources::ResourceList;
 pub use exemption::{Exemption, SYSTEM_NAMESPACES, job_is_exempt};
 
@@ -45,9 +45,10 @@ pub struct Surroundings<'a> {
     pub foreign_nodes: &'a [ForeignNode],
     pub first_ticket: Ticket,
     pub min_patience: Option<Millis>,
+    pub hold_at: HoldAt,
 }
 
-fn add(path: &str, value: Value) -> Value {
+pub(crate) fn add(path: &str, value: Value) -> Value {
     json!({"op": "add", "path": path, "value": value})
 }
 
@@ -65,13 +66,49 @@ fn stamp(pod: &Pod, ticket: &Ticket) -> Value {
     }
 }
 
+pub(crate) fn patch(operations: Vec<Value>) -> Patch {
+    serde_json::from_value(operations.into()).expect("our operations are well formed")
+}
+
+/// Where the pod will be held if its policies ask for `wanted`. It never gets both a waiter and a gate.
+pub fn hold_at(pod: &Pod, wanted: HoldAt) -> HoldAt {
+    match wanted {
+        _ if is_gated(pod) => HoldAt::Scheduling,
+        _ if waiter(pod).is_some() => HoldAt::Node,
+        wanted => wanted,
+    }
+}
+
 /// A pod that has a waiter, from an earlier call or a copied spec, keeps it as it is: moved to the end, and with a
 /// first ticket in place of a copied one.
 pub fn inject(pod: &Pod, around: &Surroundings) -> Result<Patch, Exemption> {
     let spec = pod.spec.as_ref().ok_or(Exemption::NoContainer)?;
     let app = spec.containers.first().ok_or(Exemption::NoContainer)?;
-    exemption::check(pod, spec, app, around)?;
+    let hold_at = hold_at(pod, around.hold_at);
+    // A later webhook has given it a node, and the API server refuses that beside a gate.
+    if let Some(index) = gates(pod).position(|name| name == GATE).filter(|_| exemption::has_node(spec)) {
+        return Ok(patch(vec![json!({"op": "remove", "path": format!("/spec/schedulingGates/{index}")})]));
+    }
+    exemption::check(pod, spec, app, hold_at, around)?;
 
+    let mut operations = match hold_at {
+        HoldAt::Node => add_waiter(pod, spec, app, around),
+        HoldAt::Scheduling if is_gated(pod) => Vec::new(),
+        HoldAt::Scheduling => append("/spec/schedulingGates", &spec.scheduling_gates, vec![json!({"name": GATE})]),
+    };
+    if let Some(least) = around.min_patience {
+        let apps = spec.containers.iter().enumerate();
+        operations.extend(apps.flat_map(|(index, app)| min_patience::operations(index, app, least)));
+    }
+    // Another webhook may have added a label that brings it under a policy.
+    let is_too_short = |ticket: &Ticket| ticket.hold_ms + MINUTE < around.first_ticket.hold_ms;
+    if ticket(pod).is_none_or(|ticket| ticket.reason != Some(Reason::New) || is_too_short(&ticket)) {
+        operations.push(stamp(pod, &around.first_ticket));
+    }
+    Ok(patch(operations))
+}
+
+fn add_waiter(pod: &Pod, spec: &PodSpec, app: &Container, around: &Surroundings) -> Vec<Value> {
     let mut operations = Vec::new();
     let inits = spec.init_containers.as_deref().unwrap_or_default();
     match inits.iter().position(is_waiter) {
@@ -91,14 +128,5 @@ pub fn inject(pod: &Pod, around: &Surroundings) -> Result<Patch, Exemption> {
             operations.extend(append("/spec/imagePullSecrets", &spec.image_pull_secrets, secrets.collect()));
         }
     }
-    if let Some(least) = around.min_patience {
-        let apps = spec.containers.iter().enumerate();
-        operations.extend(apps.flat_map(|(index, app)| min_patience::operations(index, app, least)));
-    }
-    // Another webhook may have added a label that brings it under a policy.
-    let is_too_short = |ticket: &Ticket| ticket.hold_ms + MINUTE < around.first_ticket.hold_ms;
-    if ticket(pod).is_none_or(|ticket| ticket.reason != Some(Reason::New) || is_too_short(&ticket)) {
-        operations.push(stamp(pod, &around.first_ticket));
-    }
-    Ok(serde_json::from_value(operations.into()).expect("the operations above are well formed"))
+    operations
 }

@@ -1,6 +1,7 @@
 //! Where rampmeter meets Kubernetes' objects: the public names, the CRDs, injection as a pure function, and pods and nodes
 //! turned into the core's types.
 
+pub mod autoscaler;
 pub mod cgroup;
 pub mod inject;
 pub mod names;
@@ -13,3 +14,6 @@ pub mod profile;
 pub mod quantity;
 pub mod resources;
 mod stage;
+pub mod steer;
+pub mod usage;
+pub mod warmup;

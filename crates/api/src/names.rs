@@ -10,6 +10,8 @@ pub const DISABLED: &str = "disabled";
 pub const TICKET: &str = "rampmeter.dev/ticket";
 /// A pod annotation: the CPU time that one start needs.
 pub const STARTUP_CPU: &str = "rampmeter.dev/startup-cpu";
+/// A pod annotation: how long it warms up after it is Ready.
+pub const WARMUP: &str = "rampmeter.dev/warmup";
 /// An annotation on the webhook configuration: `true` switches pacing off for the cluster.
 pub const PAUSED: &str = "rampmeter.dev/paused";
 /// The label that asks the webhook to show that it can be reached, and the annotation with which it answers.
@@ -17,6 +19,13 @@ pub const PROBE: &str = "rampmeter.dev/probe";
 
 /// A label that the controller's replicas wear while there is a node to go to. The disruption budget selects it.
 pub const MOVABLE: &str = "rampmeter.dev/movable";
+
+/// The scheduling gate.
+pub const GATE: &str = "rampmeter.dev/start";
+/// A label that no node has. A steered pod's heaviest preference is for nodes without it.
+pub const STEERED: &str = "rampmeter.dev/steered";
+/// The per-pod metric on `custom.metrics.k8s.io`.
+pub const WARM_CPU: &str = "warm_cpu_utilization";
 
 /// The init container.
 pub const WAITER: &str = "rampmeter";

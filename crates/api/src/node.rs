@@ -1,6 +1,7 @@
-//! A Node, trimmed to its budget and, where the waiter can't run on it, to what decides who lands there.
+//! A Node, trimmed to its budget and to what decides who lands there.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{
     Node, NodeSelectorRequirement, NodeSelectorTerm, NodeSpec, PodSpec, Taint, Toleration,
@@ -10,6 +11,7 @@ use crate::quantity::Amount;
 use crate::resources::amount;
 
 const ARCH: &str = "kubernetes.io/arch";
+pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 const OS: &str = "kubernetes.io/os";
 const STARTUP_TAINTS: [&str; 3] = ["uninitialized", "unregistered", "not-ready"];
 
@@ -17,7 +19,10 @@ const STARTUP_TAINTS: [&str; 3] = ["uninitialized", "unregistered", "not-ready"]
 pub struct NodeFacts {
     /// Allocatable, not capacity: the rest is kept for the system.
     pub millicores: u64,
+    pub reserved_millicores: u64,
     pub is_ready: bool,
+    /// As it is now, with passing taints and a cordon.
+    pub landing: Landing,
     pub foreign: Option<ForeignNode>,
 }
 
@@ -27,7 +32,7 @@ pub type ForeignNode = Landing;
 /// What decides which pods may land on a node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Landing {
-    name: String,
+    pub name: Arc<str>,
     labels: BTreeMap<String, String>,
     taints: Vec<Taint>,
 }
@@ -40,19 +45,26 @@ pub fn facts(node: &Node, architectures: &[String]) -> NodeFacts {
     let status = node.status.as_ref();
     let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
     let labels = node.metadata.labels.as_ref();
-    let foreign = labels.filter(|labels| labels.iter().any(|(key, value)| is_foreign(key, value, architectures)));
+    let foreign = labels.into_iter().flatten().any(|(key, value)| is_foreign(key, value, architectures));
     // Taints that tell of the node's condition or start-up pass, and pods then land on it.
     let passes =
         |key: &str| key.starts_with("node.kubernetes.io/") || STARTUP_TAINTS.iter().any(|end| key.ends_with(end));
-    let lasting = |taint: &&Taint| taint.effect != "PreferNoSchedule" && !passes(&taint.key);
+    let cpu = |list| amount(list, "cpu").map_or(1000, Amount::millis);
+    let millicores = cpu(status.and_then(|status| status.allocatable.as_ref()));
+    let mut landing = Landing::of(node);
+    if node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)) {
+        let (key, effect) = ("node.kubernetes.io/unschedulable".into(), "NoSchedule".into());
+        landing.taints.push(Taint { key, effect, ..Taint::default() });
+    }
     NodeFacts {
-        millicores: amount(status.and_then(|status| status.allocatable.as_ref()), "cpu").map_or(1000, Amount::millis),
+        millicores,
+        reserved_millicores: cpu(status.and_then(|status| status.capacity.as_ref())).saturating_sub(millicores),
         is_ready: !conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True"),
-        foreign: foreign.map(|labels| ForeignNode {
-            name: node.metadata.name.clone().unwrap_or_default(),
-            labels: labels.clone(),
-            taints: node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).filter(lasting).cloned().collect(),
+        foreign: foreign.then(|| ForeignNode {
+            taints: landing.taints.iter().filter(|taint| !passes(&taint.key)).cloned().collect(),
+            ..landing.clone()
         }),
+        landing,
     }
 }
 
@@ -93,14 +105,24 @@ fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
 }
 
 impl Landing {
-    pub fn new(name: String, labels: BTreeMap<String, String>, taints: Vec<Taint>) -> Self {
-        Self { name, labels, taints }
+    pub fn of(node: &Node) -> Self {
+        let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+        Self {
+            name: node.metadata.name.as_deref().unwrap_or_default().into(),
+            labels: node.metadata.labels.clone().unwrap_or_default(),
+            taints: taints.filter(|taint| taint.effect != "PreferNoSchedule").cloned().collect(),
+        }
+    }
+
+    /// Not always its name.
+    pub fn hostname(&self) -> &str {
+        self.labels.get(HOSTNAME).map_or(&self.name, |label| label)
     }
 
     /// In doubt, yes.
     pub fn could_receive(&self, spec: &PodSpec) -> bool {
         if let Some(name) = spec.node_name.as_ref().filter(|name| !name.is_empty()) {
-            return *name == self.name;
+            return **name == *self.name;
         }
         let term_matches = |term: &NodeSelectorTerm| term.match_expressions.iter().flatten().all(|r| self.meets(r));
         spec.node_selector.iter().flatten().all(|(key, value)| self.labels.get(key) == Some(value))

@@ -7,14 +7,14 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Container, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use rampmeter_core::image_guard::WaiterHealth;
-use rampmeter_core::{self as core, MINUTE, Millis, PodId, Report, Ticket};
+use rampmeter_core::{self as core, Gate, MINUTE, Millis, PodId, Report, SECOND, Ticket};
 
-use crate::names::{DISABLED, PACING, STARTUP_CPU, TICKET, WAITER};
+use crate::names::{DISABLED, GATE, PACING, STARTUP_CPU, TICKET, WAITER};
 use crate::owner::Owner;
 use crate::patience::patience;
 use crate::profile::Version;
 use crate::resources::{cpu_share, requests};
-use crate::stage::{running_since, stage, terminated, trouble, waiter_status};
+use crate::stage::{between, running_since, stage, terminated, trouble, waiter_status};
 
 const LONGEST_STARTUP_CPU: Millis = 60 * MINUTE;
 /// The kubelet starts a pod's containers one after another, within about this time if it pulls nothing.
@@ -53,6 +53,34 @@ pub fn ticket_patch(pod: &PodId, ticket: &Ticket) -> serde_json::Value {
     serde_json::json!({"metadata": {"uid": &*pod.uid, "annotations": {TICKET: ticket.to_text()}}})
 }
 
+/// The same as a strategic merge patch that also removes our gate, and no other.
+pub fn lift_patch(pod: &PodId, ticket: &Ticket) -> serde_json::Value {
+    let mut patch = ticket_patch(pod, ticket);
+    patch["spec"] = serde_json::json!({"schedulingGates": [{"name": GATE, "$patch": "delete"}]});
+    patch
+}
+
+pub(crate) fn gates(pod: &Pod) -> impl Iterator<Item = &str> {
+    pod.spec.iter().flat_map(|spec| spec.scheduling_gates.iter().flatten()).map(|gate| gate.name.as_str())
+}
+
+pub fn is_gated(pod: &Pod) -> bool {
+    gates(pod).any(|name| name == GATE)
+}
+
+/// Whether it has a waiter, or has or had our gate. A ticket with no waiter to read it is the mark of a gate.
+pub fn is_paced(pod: &Pod) -> bool {
+    waiter(pod).is_some() || is_gated(pod) || annotation(pod, TICKET).is_some()
+}
+
+fn gate(pod: &Pod, now: Timestamp) -> Gate {
+    if !is_gated(pod) {
+        return if waiter(pod).is_none() && is_paced(pod) { Gate::Lifted } else { Gate::None };
+    }
+    let age = pod.metadata.creation_timestamp.as_ref().map_or(0, |created| between(created.0, now));
+    Gate::Closed { age_seconds: u32::try_from(age / SECOND).unwrap_or(u32::MAX), is_last: gates(pod).count() == 1 }
+}
+
 pub fn owner(pod: &Pod) -> Option<&OwnerReference> {
     pod.metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
 }
@@ -67,10 +95,12 @@ pub fn waiter(pod: &Pod) -> Option<&Container> {
     pod.spec.as_ref()?.init_containers.iter().flatten().find(|container| is_waiter(container))
 }
 
-/// Whether its waiter is running or has yet to run.
+/// Whether its gate is closed, or its waiter is running or has yet to run.
 pub fn is_held(pod: &Pod) -> bool {
     let has_left = waiter_status(pod).and_then(terminated).is_some();
-    waiter(pod).is_some() && !has_left && !is_finished(pod) && pod.metadata.deletion_timestamp.is_none()
+    (is_gated(pod) || (waiter(pod).is_some() && !has_left))
+        && !is_finished(pod)
+        && pod.metadata.deletion_timestamp.is_none()
 }
 
 pub fn is_finished(pod: &Pod) -> bool {
@@ -129,6 +159,7 @@ pub fn facts(pod: &Pod, now: Timestamp) -> Option<core::Pod> {
         has_deadline: spec.active_deadline_seconds.is_some(),
         has_waiter,
         waiter_is_first: spec.init_containers.iter().flatten().next().is_some_and(is_waiter),
+        gate: gate(pod, now),
         ticket: ticket(pod),
         report: report(pod),
         stage: stage(pod, has_waiter, now),

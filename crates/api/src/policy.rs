@@ -34,6 +34,9 @@ pub const READY: &str = "Ready";
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("!has(self.perNode) || !has(self.holdAt) || self.holdAt != 'Scheduling'")
+    .message("can't be used with holdAt: Scheduling, which holds pods before they have a node")
+    .field_path(".perNode"))]
 pub struct StartPolicySpec {
     /// The namespaces whose pods it applies to. Without it, every paced namespace.
     pub namespace_selector: Option<LabelSelector>,
@@ -57,6 +60,12 @@ pub struct StartPolicySpec {
     /// the startup probe, or derives one from the liveness probe.
     #[x_kube(validation = schema::second_to_day())]
     pub min_patience: Option<Duration>,
+    /// Node, the default, holds new pods on their node with an init container. Scheduling holds them before they have
+    /// one, with a scheduling gate and by cluster, after and spread alone.
+    #[schemars(extend("enum" = ["Node", "Scheduling"]))]
+    pub hold_at: Option<String>,
+    /// Give new pods a preference against nodes on which they would start much later than elsewhere.
+    pub steer: Option<bool>,
 }
 
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

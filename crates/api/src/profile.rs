@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::CustomResource;
-use rampmeter_core::{self as core, Learned, Millis, SAMPLES_KEPT, Sample};
+use rampmeter_core::{self as core, Learned, Millis, SAMPLES_KEPT, Sample, TAILS_KEPT};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,7 @@ const LONGEST_NAME: usize = 253;
     printcolumn = r#"{"name":"At most","type":"string","jsonPath":".spec.summary.cpuAtMost"}"#,
     printcolumn = r#"{"name":"Wait","type":"string","jsonPath":".spec.summary.wait"}"#,
     printcolumn = r#"{"name":"Cores","type":"string","jsonPath":".spec.summary.cores"}"#,
+    printcolumn = r#"{"name":"Tail","type":"string","jsonPath":".spec.summary.tail"}"#,
     printcolumn = r#"{"name":"Confidence","type":"string","jsonPath":".spec.summary.confidence"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
@@ -38,6 +39,9 @@ pub struct StartProfileSpec {
     /// The most recent starts, newest first. All else is worked out from them.
     #[schemars(length(max = 32))]
     pub starts: Vec<Start>,
+    /// What the most recent pods burnt after Ready, newest first. It needs metrics.k8s.io.
+    #[schemars(length(max = 32))]
+    pub tails: Option<Vec<Tail>>,
     /// For people. It is never read back.
     pub summary: Option<Summary>,
 }
@@ -70,6 +74,15 @@ pub struct Start {
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+pub struct Tail {
+    /// The CPU time beyond what the pod used once it had settled.
+    pub cpu_ms: i64,
+    /// From Ready until it had settled.
+    pub lasts_ms: i64,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Summary {
     /// The CPU time that one start is expected to take.
     pub cpu: String,
@@ -79,6 +92,8 @@ pub struct Summary {
     pub wait: String,
     /// How many cores it can use, or - if that has not been seen.
     pub cores: String,
+    /// The CPU time that it burns after Ready and for how long, or - if that has not been seen.
+    pub tail: Option<String>,
     /// Low, Medium or High.
     pub confidence: String,
 }
@@ -115,15 +130,21 @@ impl StartProfile {
             millicores: sample.millicores.map(|millicores| millicores as i64),
             killed: sample.was_killed.then_some(true),
         };
-        let summary = profile.cost().map(|cost| Summary {
-            cpu: seconds(cost.expected),
-            cpu_at_most: seconds(cost.worst),
-            wait: seconds(cost.wait),
-            cores: cost.cores.map_or("-".into(), |cores| cores.to_string()),
-            confidence: format!("{:?}", profile.confidence()),
-        });
+        let summary =
+            profile.cost().map(|cost| Summary {
+                cpu: seconds(cost.expected),
+                cpu_at_most: seconds(cost.worst),
+                wait: seconds(cost.wait),
+                cores: cost.cores.map_or("-".into(), |cores| cores.to_string()),
+                tail: Some(profile.tail().map_or("-".into(), |tail| {
+                    format!("{} in {}", seconds(tail.cpu as f64), seconds(tail.lasts as f64))
+                })),
+                confidence: format!("{:?}", profile.confidence()),
+            });
         let (name, starts) = (Self::name_for(&workload), profile.samples.iter().map(start).collect());
-        let mut stored = Self::new(&name, StartProfileSpec { workload, version, starts, summary });
+        let tails = profile.tails.iter().map(|tail| Tail { cpu_ms: tail.cpu as i64, lasts_ms: tail.lasts as i64 });
+        let tails = (!profile.tails.is_empty()).then(|| tails.collect());
+        let mut stored = Self::new(&name, StartProfileSpec { workload, version, starts, tails, summary });
         stored.metadata.namespace = Some(namespace.into());
         stored
     }
@@ -145,7 +166,11 @@ impl StartProfile {
             millicores: start.millicores.map(sane),
             was_killed: start.killed == Some(true),
         };
-        let profile = core::Profile { samples: self.spec.starts.iter().take(SAMPLES_KEPT).map(sample).collect() };
+        let tail = |tail: &Tail| core::Tail { cpu: sane(tail.cpu_ms), lasts: sane(tail.lasts_ms) };
+        let profile = core::Profile {
+            samples: self.spec.starts.iter().take(SAMPLES_KEPT).map(sample).collect(),
+            tails: self.spec.tails.iter().flatten().take(TAILS_KEPT).map(tail).collect(),
+        };
         (owner, Learned { workload: self.spec.version.key(owner), profile })
     }
 }

@@ -4,7 +4,7 @@ use k8s_openapi::api::batch::v1::Job;
 use rampmeter_api::inject::{Exemption, Image, Minimums, Surroundings, inject, job_is_exempt};
 use rampmeter_api::names::{PACING, TICKET, TICKET_DIRECTORY};
 use rampmeter_api::node;
-use rampmeter_core::{DEFAULT_MAX_WAIT, Ticket};
+use rampmeter_core::{DEFAULT_MAX_WAIT, HoldAt, Ticket};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -17,6 +17,7 @@ struct Cluster {
     limit_ranges: Vec<Value>,
     nodes: Vec<Value>,
     min_patience: Option<u64>,
+    hold_at: HoldAt,
 }
 
 fn typed<T: DeserializeOwned>(object: &Value) -> T {
@@ -34,6 +35,7 @@ impl Cluster {
         let minimums: Vec<_> = self.limit_ranges.iter().map(|range| Minimums::of(&typed(range))).collect();
         let foreign = |object| node::facts(&typed(object), &image.architectures).foreign;
         let around = Surroundings {
+            hold_at: self.hold_at,
             namespace: self.namespace.unwrap_or("shop"),
             image: &image,
             minimums: &minimums,
@@ -277,4 +279,21 @@ fn min_patience_lengthens_or_derives_a_startup_probe_and_touches_nothing_else() 
     expected[1]["startupProbe"] = probe(0, 2, 51);
     assert_eq!(patched["spec"]["containers"], expected);
     assert_eq!(cluster.admit(&patched).unwrap(), patched);
+}
+
+#[test]
+fn a_gate_takes_the_waiters_place_and_leaves_other_gates() {
+    let cluster = Cluster { hold_at: HoldAt::Scheduling, ..Cluster::default() };
+    let windows = pod(json!({"spec": {"os": {"name": "windows"}, "schedulingGates": [{"name": "theirs"}]}}));
+    let gated = cluster.admit(&windows).unwrap();
+    assert_eq!(gated["spec"]["schedulingGates"], json!([{"name": "theirs"}, {"name": "rampmeter.dev/start"}]));
+    assert!(gated["spec"]["initContainers"].is_null() && gated["spec"]["volumes"].is_null());
+    assert_eq!((cluster.admit(&gated).unwrap(), admit(&gated).unwrap()), (gated.clone(), gated.clone()));
+
+    let mut bound = gated;
+    bound["spec"]["nodeName"] = "a".into();
+    assert_eq!(cluster.admit(&bound).unwrap()["spec"]["schedulingGates"], json!([{"name": "theirs"}]));
+    assert_eq!(cluster.admit(&pod(json!({"spec": {"nodeName": "a"}}))), Err(Exemption::HasNode));
+    let daemon = json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "u", "controller": true}]);
+    assert_eq!(cluster.admit(&pod(json!({"metadata": {"ownerReferences": daemon}}))), Err(Exemption::NodeAgent));
 }

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
+pub use rampmeter_controller::watch::list_each;
 use serde::de::DeserializeOwned;
 
-const PAGE: u32 = 500;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
@@ -63,23 +63,6 @@ pub fn explain(error: kube::Error) -> anyhow::Error {
 
 pub fn is_forbidden(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == 403)
-}
-
-/// A page at a time, so that a large cluster is never in memory whole.
-pub async fn list_each<K: Clone + DeserializeOwned + Debug>(
-    api: &Api<K>,
-    selection: ListParams,
-    mut each: impl FnMut(K),
-) -> kube::Result<()> {
-    let mut selection = selection.limit(PAGE);
-    loop {
-        let page = api.list(&selection).await?;
-        page.items.into_iter().for_each(&mut each);
-        selection.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if selection.continue_token.is_none() {
-            return Ok(());
-        }
-    }
 }
 
 pub async fn list_all<K: Clone + DeserializeOwned + Debug>(

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use jiff::SignedDuration;
 use rampmeter_api::inject::Image;
-use rampmeter_controller::Options;
+use rampmeter_controller::{Autoscaling, Options};
 use rampmeter_core::Millis;
 
 use crate::cluster;
@@ -29,8 +29,20 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME")]
     waiter_pull_secret: Vec<String>,
     /// The longest that a pod is held, before a random 0 to 50% is added
-    #[arg(long, default_value = "15m", value_parser = max_wait)]
+    #[arg(long, default_value = "15m", value_parser = second_to_day)]
     max_wait: Millis,
+    /// The most tickets written in a second
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
+    tickets_per_second: u32,
+    /// Serve warm_cpu_utilization on custom.metrics.k8s.io, unless another adapter has that API
+    #[arg(long)]
+    metrics_api: bool,
+    /// Export warm_cpu_utilization on /metrics
+    #[arg(long)]
+    export_warm_cpu: bool,
+    /// The warm-up of a pod that declares none, until its own is learned
+    #[arg(long, default_value = "2m", value_parser = second_to_day)]
+    default_warmup: Millis,
     #[arg(long, default_value_t = 10250)]
     webhook_port: u16,
     #[arg(long, default_value_t = 8080)]
@@ -42,7 +54,7 @@ pub struct Arguments {
     cluster: cluster::Arguments,
 }
 
-fn max_wait(text: &str) -> Result<Millis> {
+fn second_to_day(text: &str) -> Result<Millis> {
     let duration: SignedDuration = text.parse()?;
     ensure!(
         (SignedDuration::from_secs(1)..=SignedDuration::from_hours(24)).contains(&duration),
@@ -81,6 +93,12 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         max_wait: arguments.max_wait,
         webhook_port: arguments.webhook_port,
         health_port: arguments.health_port,
+        tickets_per_second: arguments.tickets_per_second,
+        autoscaling: Autoscaling {
+            serves_api: arguments.metrics_api,
+            exports: arguments.export_warm_cpu,
+            default_warmup: arguments.default_warmup,
+        },
     };
     Ok(rampmeter_controller::run(arguments.cluster.config().await?, options, stop_signal()?).await?)
 }

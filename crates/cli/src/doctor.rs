@@ -3,6 +3,7 @@
 //! A fault is something seen or certain, and a guess is a warning. What the user may not read is skipped.
 
 mod admission;
+mod autoscalers;
 mod certificate;
 mod command;
 mod declared;
@@ -80,6 +81,7 @@ async fn examine(client: &Client, survey: &Survey) -> Vec<Finding> {
         (Check::Waiters, waiters::check(survey)),
         (Check::Costs, declared::check(survey)),
         (Check::Probes, killed::check(survey)),
+        (Check::Autoscalers, autoscalers::check(survey)),
         (Check::Stampede, stampede::check(survey)),
     ];
     outcomes.into_iter().flat_map(|(check, outcome)| outcome.unwrap_or_else(|why| vec![check.unread(why)])).collect()

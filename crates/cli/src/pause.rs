@@ -23,5 +23,5 @@ pub async fn run(arguments: cluster::Arguments, pause: bool) -> Result<()> {
     }
     println!("Pacing is off until `rampmeter resume`.");
     // The controller does this too, but it may be the reason for the pause.
-    release::all_held(&client, Api::all(client.clone()), ListParams::default()).await
+    release::all(&client, Api::all(client.clone()), ListParams::default(), rampmeter_api::pod::is_held).await
 }

@@ -1,5 +1,7 @@
 //! `plan`: a wake, reboot or drain, modelled under each strategy.
 
+mod autoscalers;
+
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -7,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 use rampmeter_core::{Millis, Rate, SECOND};
+use rampmeter_planner::autoscaling::Forecast;
 use rampmeter_planner::{
     self as planner, Assumptions, Event, Inventory, Outcome, Run, Scenario, Source, Strategy, duration,
 };
@@ -56,6 +59,8 @@ pub struct Arguments {
     /// For fixed-rate: how many pods of the whole cluster are created how often
     #[arg(long, value_name = "PODS/DURATION", default_value = "5/1m", value_parser = rate)]
     rate: Rate,
+    #[command(flatten)]
+    autoscalers: autoscalers::Arguments,
     /// Give up on a strategy after this much modelled time
     #[arg(long, value_name = "DURATION", default_value = "6h", value_parser = duration::parse)]
     horizon: Millis,
@@ -108,7 +113,7 @@ impl Arguments {
     }
 }
 
-fn text(scenario: &Scenario, outcomes: &[Outcome], rate: Rate) -> String {
+fn text(scenario: &Scenario, outcomes: &[Outcome], forecasts: &[Forecast], rate: Rate) -> String {
     let row = |outcome: &Outcome| {
         let name = match outcome.strategy {
             Strategy::FixedRate(_) => {
@@ -135,10 +140,11 @@ fn text(scenario: &Scenario, outcomes: &[Outcome], rate: Rate) -> String {
         lines.push(format!("- And {more} more, which -o json and --report list."));
     }
     paragraphs.extend((!lines.is_empty()).then(|| lines.join("\n")));
+    paragraphs.extend(autoscalers::paragraphs(forecasts));
     paragraphs.join("\n\n")
 }
 
-fn json(inventory: &Inventory, scenario: &Scenario, outcomes: &[Outcome]) -> String {
+fn json(inventory: &Inventory, scenario: &Scenario, outcomes: &[Outcome], forecasts: &[Forecast]) -> String {
     let seconds = |time: Millis| (time as f64 / 100.0).round() * 100.0 / SECOND as f64;
     let strategy = |outcome: &Outcome| {
         json!({
@@ -156,6 +162,7 @@ fn json(inventory: &Inventory, scenario: &Scenario, outcomes: &[Outcome]) -> Str
         "nodes": scenario.machines.len(),
         "floorSeconds": seconds(scenario.floor()),
         "strategies": outcomes.iter().map(strategy).collect::<Vec<_>>(),
+        "autoscalers": forecasts.iter().map(autoscalers::json).collect::<Vec<_>>(),
         "verdict": planner::verdict(scenario, outcomes),
         "advice": planner::advise(scenario, outcomes),
         "costs": scenario.costs().map(cost).collect::<Vec<_>>(),
@@ -181,9 +188,13 @@ pub fn run(arguments: Arguments) -> Result<()> {
         let page = planner::report(&scenario, &outcomes);
         std::fs::write(file, page).with_context(|| format!("could not write {}", file.display()))?;
     }
+    let forecasts = arguments.autoscalers.forecasts(&inventory, &assumed);
     let is_json = arguments.output.is_json();
-    let plan =
-        if is_json { json(&inventory, &scenario, &outcomes) } else { text(&scenario, &outcomes, arguments.rate) };
+    let plan = if is_json {
+        json(&inventory, &scenario, &outcomes, &forecasts)
+    } else {
+        text(&scenario, &outcomes, &forecasts, arguments.rate)
+    };
     let printed = writeln!(std::io::stdout(), "{plan}");
     input::require_whole(&inventory)?;
     let is_paced = outcomes.iter().any(|outcome| outcome.strategy == Strategy::Rampmeter);

@@ -1,4 +1,4 @@
-//! `release` writes the tickets itself, so that it works with the controller down.
+//! `release` writes the tickets and lifts the gates itself, so that it works with the controller down.
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, stream};
@@ -24,10 +24,13 @@ pub struct Arguments {
     /// Every held pod
     #[arg(long, group = "which")]
     all: bool,
-    /// The pod's namespace [default: the context's]. Narrows --node and --all, which otherwise cover the cluster
+    /// Every pod behind the scheduling gate
+    #[arg(long, group = "which")]
+    gated: bool,
+    /// The pod's namespace [default: the context's]. Narrows the other choices, which otherwise cover the cluster
     #[arg(short, long)]
     namespace: Option<String>,
-    /// Cover every namespace, as --node and --all do by default
+    /// Cover every namespace, as all but a single pod do by default
     #[arg(short = 'A', long, conflicts_with_all = ["namespace", "pod"])]
     all_namespaces: bool,
     #[command(flatten)]
@@ -58,14 +61,18 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         Some(namespace) => Api::namespaced(client.clone(), valid_name(namespace)?),
         None => Api::all(client.clone()),
     };
-    all_held(&client, pods, selection).await
+    if arguments.gated {
+        return all(&client, pods, selection.fields("spec.nodeName="), |pod| pod::is_gated(pod) && pod::is_held(pod))
+            .await;
+    }
+    all(&client, pods, selection, pod::is_held).await
 }
 
 /// A pod that can't be released doesn't stop the others.
-pub async fn all_held(client: &Client, pods: Api<Pod>, selection: ListParams) -> Result<()> {
+pub async fn all(client: &Client, pods: Api<Pod>, selection: ListParams, is_held: fn(&Pod) -> bool) -> Result<()> {
     // Listed in full first, since a list's continuation expires.
     let mut held = Vec::new();
-    let keep_held = |pod| held.extend(Some(pod).filter(pod::is_held));
+    let keep_held = |pod| held.extend(Some(pod).filter(is_held));
     cluster::list_each(&pods, selection, keep_held).await.map_err(explain)?;
     let count = held.len();
     if count == 0 {
@@ -80,7 +87,11 @@ pub async fn all_held(client: &Client, pods: Api<Pod>, selection: ListParams) ->
 
 async fn release(client: &Client, pod: Pod) -> Result<()> {
     let id = pod::id(&pod);
-    let patch = Patch::Merge(pod::ticket_patch(&id, &Ticket::manual(pod::ticket(&pod).as_ref())));
+    let ticket = Ticket::manual(pod::ticket(&pod).as_ref());
+    let patch = match pod::is_gated(&pod) {
+        true => Patch::Strategic(pod::lift_patch(&id, &ticket)),
+        false => Patch::Merge(pod::ticket_patch(&id, &ticket)),
+    };
     match Api::<Pod>::namespaced(client.clone(), &id.namespace).patch(&id.name, &PatchParams::default(), &patch).await {
         Ok(_) => println!("pod/{} in {} released", id.name, id.namespace),
         Err(kube::Error::Api(status)) if status.is_not_found() => {}

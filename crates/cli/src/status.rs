@@ -1,4 +1,4 @@
-//! `status`: a row a node.
+//! `status`: a row a node, and one for the pods behind the scheduling gate.
 
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, Write};
@@ -94,7 +94,12 @@ fn render(survey: &mut Survey, arguments: &Arguments) -> String {
     let mut rows: Vec<_> = survey.outlook().iter().map(|node| Row::of(node, arguments.namespace.as_deref())).collect();
     // On a large cluster the busy nodes would otherwise be lost among the others.
     rows.sort_by_key(|row| row.clears_in == Some(0));
+    let queue = survey.gated();
+    let clears_in = queue.iter().map(|queued| queued.hold.expected).max().unwrap_or(0);
+    let gates = NodeOutlook { name: "(gated)".into(), is_ready: true, starting: Vec::new(), queue, clears_in };
+    let gated = Row::of(&gates, arguments.namespace.as_deref());
     if !arguments.output.is_json() {
+        rows.splice(0..0, Some(gated).filter(|gated| gated.held() > 0));
         return table(&rows);
     }
     let node = |row: &Row| {
@@ -108,7 +113,10 @@ fn render(survey: &mut Survey, arguments: &Arguments) -> String {
             "clearsInSeconds": row.clears_in.map(duration::seconds),
         })
     };
-    let status = json!({"nodes": rows.iter().map(node).collect::<Vec<_>>()});
+    let status = json!({
+        "nodes": rows.iter().map(node).collect::<Vec<_>>(),
+        "gated": {"held": gated.held(), "heldFor": gated.held, "clearsInSeconds": gated.clears_in.map(duration::seconds)},
+    });
     if arguments.watch { status.to_string() } else { format!("{status:#}") }
 }
 

@@ -14,7 +14,7 @@ use rampmeter_api::policy::{self, StartPolicy};
 use rampmeter_api::profile::StartProfile;
 use rampmeter_api::{node, pod};
 use rampmeter_controller::watch::{self, Watchable};
-use rampmeter_core::{DEFAULT_MAX_WAIT, MINUTE, Millis, NodeOutlook, Pacer};
+use rampmeter_core::{DEFAULT_MAX_WAIT, MINUTE, Millis, NodeOutlook, Pacer, QueuedPod};
 
 use crate::cluster::{self, explain, is_forbidden};
 
@@ -154,6 +154,11 @@ impl Survey {
 
     pub fn outlook(&mut self) -> Vec<NodeOutlook> {
         self.pacer.outlook(self.now())
+    }
+
+    /// Call [`Survey::outlook`] first.
+    pub fn gated(&self) -> Vec<QueuedPod> {
+        self.pacer.gated(self.now())
     }
 
     pub fn caveat(&self) -> Option<String> {

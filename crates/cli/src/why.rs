@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use rampmeter_api::pod;
-use rampmeter_core::{Order, Stage};
+use rampmeter_core::{Gate, Order, Stage};
 
 use crate::cluster::{self, explain, valid_name};
 use crate::output;
@@ -49,6 +49,17 @@ async fn find(client: &Client, arguments: &Arguments) -> Result<Pod> {
 
 async fn answer(client: &Client, object: &Pod) -> Result<Answer> {
     let pod = pod::facts(object, jiff::Timestamp::now()).context("the pod has no spec")?;
+    match pod.gate {
+        Gate::Closed { .. } if pod.is_deleted => return Ok(Answer::not_waiting(&pod, "It is being deleted.".into())),
+        Gate::Closed { .. } => {
+            let mut survey = Survey::take(client, &pod.id.namespace, None).await?;
+            survey.outlook();
+            let just_lifted = || Answer::not_waiting(&pod, "Its gate has just been lifted.".into());
+            return Ok(Answer::gated(&pod, &survey.gated()).unwrap_or_else(just_lifted).with_note(survey.caveat()));
+        }
+        Gate::Lifted => return Ok(Answer::lifted(&pod)),
+        Gate::None => {}
+    }
     if !pod.has_waiter {
         return Ok(Answer::unpaced(&pod, unpaced::cause(client, object).await?));
     }

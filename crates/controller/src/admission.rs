@@ -4,26 +4,33 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use axum::Json;
-use axum::extract::State;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::routing::post;
+use axum::{Json, Router};
 use json_patch::Patch;
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
-use rampmeter_api::inject::{Exemption, Surroundings, inject};
+use rampmeter_api::inject::{Exemption, Surroundings, hold_at, inject};
 use rampmeter_api::names::PROBE;
-use rampmeter_api::pod;
-use rampmeter_core::{Millis, SECOND};
+use rampmeter_api::{pod, steer};
+use rampmeter_core::{HoldAt, Millis, SECOND};
 use serde_json::{Value, json};
+use tokio::sync::{mpsc, oneshot};
 
 use crate::clock;
 use crate::metrics::METRICS;
+use crate::pacing::{Input, Newcomer};
 use crate::watches::View;
 
 /// A pod can be here before its Job is, or before the labels of its namespace.
 const WATCH_LAG: Duration = Duration::from_millis(250);
 /// Pods injected within this time are likely to be ahead of the next one.
 const BACKLOG_WINDOW: Millis = 20 * SECOND;
+/// A pod goes unsteered rather than wait for a driver that is swamped.
+const LONGEST_STEERING: Duration = Duration::from_millis(100);
+/// The API server accepts objects of up to 3 MiB.
+const LARGEST_BODY: usize = 4 << 20;
 
 type Review = Json<AdmissionReview<DynamicObject>>;
 
@@ -37,7 +44,7 @@ enum NoWaiter {
     Exempt(#[from] Exemption),
     #[error("pacing is paused")]
     Paused,
-    #[error("the waiter could keep it from starting")]
+    #[error("a waiter or gate could keep it from starting")]
     Guarded,
     #[error("it can't be read: {0}")]
     Unreadable(#[from] serde_json::Error),
@@ -54,16 +61,21 @@ impl NoWaiter {
     }
 }
 
-pub struct Injector {
+struct Injector {
     view: Arc<View>,
+    inputs: mpsc::Sender<Input>,
     recent: Mutex<VecDeque<Millis>>,
 }
 
-impl Injector {
-    pub fn new(view: Arc<View>) -> Self {
-        Self { view, recent: Mutex::default() }
-    }
+pub fn routes(view: Arc<View>, inputs: mpsc::Sender<Input>) -> Router {
+    Router::new()
+        .route("/inject", post(pod_created))
+        .route("/probe", post(probed))
+        .layer(DefaultBodyLimit::max(LARGEST_BODY))
+        .with_state(Arc::new(Injector { view, inputs, recent: Mutex::default() }))
+}
 
+impl Injector {
     fn join_backlog(&self) -> usize {
         let (now, mut recent) = (clock::now(), self.recent.lock().unwrap_or_else(PoisonError::into_inner));
         let old = recent.partition_point(|&time| time + BACKLOG_WINDOW < now);
@@ -82,7 +94,7 @@ impl Injector {
         self.view.lock().jobs.get(namespace, &job.name) != Some(&false)
     }
 
-    async fn patch(&self, namespace: &str, pod: &Pod) -> Result<Patch, NoWaiter> {
+    async fn patch(&self, namespace: &str, pod: &Pod, is_dry_run: bool) -> Result<Patch, NoWaiter> {
         let options = &self.view.options;
         if namespace == options.namespace {
             return Err(NoWaiter::OwnNamespace);
@@ -106,10 +118,43 @@ impl Injector {
             foreign_nodes: &foreign_nodes,
             first_ticket: terms.first_ticket(self.join_backlog(), options.max_wait),
             min_patience: terms.min_patience(),
+            hold_at: hold_at(pod, terms.hold_at()),
         };
-        let patch = inject(pod, &around)?;
-        let is_admitted = pod::waiter(pod).is_some() || self.view.lock().guards.admit(namespace, pod);
-        if is_admitted { Ok(patch) } else { Err(NoWaiter::Guarded) }
+        let mut patch = inject(pod, &around)?;
+        let is_admitted = match around.hold_at {
+            HoldAt::Node => pod::waiter(pod).is_some() || self.view.lock().guards.admit(namespace, pod),
+            HoldAt::Scheduling => pod::is_gated(pod) || self.view.lock().guards.admit_gate(namespace, pod),
+        };
+        if !is_admitted {
+            return Err(NoWaiter::Guarded);
+        }
+        // A pod that comes a second time has been counted on a node already.
+        if terms.steers() && !pod::is_paced(pod) {
+            patch.0.extend(self.steering(namespace, pod, is_dry_run).await.unwrap_or_default().0);
+        }
+        Ok(patch)
+    }
+
+    async fn steering(&self, namespace: &str, pod: &Pod, is_dry_run: bool) -> Option<Patch> {
+        let spec = pod.spec.as_ref().filter(|spec| steer::may_steer(spec))?;
+        let mut placed = pod.clone();
+        placed.metadata.namespace = Some(namespace.into());
+        let pod = pod::facts(&placed, jiff::Timestamp::now())?;
+        let nodes = {
+            let cluster = self.view.lock();
+            let open = cluster.nodes.in_namespace("").filter(|node| node.landing.could_receive(spec));
+            open.map(|node| node.landing.name.clone()).collect()
+        };
+        let (reply, avoid) = oneshot::channel();
+        self.inputs.try_send(Input::Steer(Box::new(Newcomer { pod, nodes, is_dry_run }), reply)).ok()?;
+        let avoid = tokio::time::timeout(LONGEST_STEERING, avoid).await.ok()?.ok()?;
+        let cluster = self.view.lock();
+        let hostname =
+            |name: &Arc<str>| cluster.nodes.get("", name).map_or(&**name, |node| node.landing.hostname()).into();
+        Some(steer::away_from(
+            spec,
+            &avoid.iter().map(|nodes| nodes.iter().map(hostname).collect()).collect::<Vec<_>>(),
+        ))
     }
 }
 
@@ -132,14 +177,16 @@ fn allow(request: &AdmissionRequest<DynamicObject>, patch: Option<Patch>) -> Rev
 const UNREADABLE: (axum::http::StatusCode, &str) = (axum::http::StatusCode::BAD_REQUEST, "not an AdmissionReview");
 type Answer = Result<Review, (axum::http::StatusCode, &'static str)>;
 
-pub async fn pod_created(State(injector): State<Arc<Injector>>, Json(review): Json<Value>) -> Answer {
+async fn pod_created(State(injector): State<Arc<Injector>>, Json(review): Json<Value>) -> Answer {
     let began = Instant::now();
     let (request, object) = open(review).ok_or(UNREADABLE)?;
     let namespace = request.namespace.as_deref().unwrap_or_default();
     let name = ["name", "generateName"].iter().find_map(|field| object["metadata"][field].as_str()).map(String::from);
     // A webhook that is called again has counted the pod already.
     let (is_repeat, patch) = match serde_json::from_value::<Pod>(object) {
-        Ok(pod) => (pod::waiter(&pod).is_some(), injector.patch(namespace, &pod).await),
+        Ok(pod) => {
+            (pod::waiter(&pod).is_some() || pod::is_gated(&pod), injector.patch(namespace, &pod, request.dry_run).await)
+        }
         Err(error) => (false, Err(error.into())),
     };
     if let Err(reason) = &patch {
@@ -152,7 +199,7 @@ pub async fn pod_created(State(injector): State<Arc<Injector>>, Json(review): Js
     Ok(allow(&request, patch.ok()))
 }
 
-pub async fn probed(Json(review): Json<Value>) -> Answer {
+async fn probed(Json(review): Json<Value>) -> Answer {
     let (request, _) = open(review).ok_or(UNREADABLE)?;
     let mark = json!([{"op": "add", "path": "/metadata/annotations", "value": {PROBE: "reached"}}]);
     Ok(allow(&request, serde_json::from_value(mark).ok().filter(|_| request.dry_run)))

@@ -22,8 +22,9 @@ use tokio::sync::watch as signal;
 
 use crate::metrics::METRICS;
 use crate::request::{PATIENT, RequestError, within};
-use crate::{clock, watch};
+use crate::{Options, clock, watch};
 use identity::Identity;
+pub(crate) use identity::provider;
 pub use identity::verify_certificate;
 
 const RESYNC: Millis = 60 * MINUTE;
@@ -44,18 +45,27 @@ struct Keeper {
     secrets: Api<Secret>,
     webhooks: Api<MutatingWebhookConfiguration>,
     host: String,
+    asks_for_clients: bool,
     served: Option<Identity>,
     tls: signal::Sender<Option<RustlsConfig>>,
 }
 
-pub async fn keep(client: Client, namespace: String, tls: signal::Sender<Option<RustlsConfig>>) {
+pub async fn keep(client: Client, options: Options, tls: signal::Sender<Option<RustlsConfig>>) {
+    let (namespace, asks_for_clients) = (options.namespace, options.autoscaling.serves_api);
     let (secrets, webhooks) = (Api::namespaced(client.clone(), &namespace), Api::all(client));
     let mut changes = futures::stream::select(
         watch::named(secrets.clone(), CERTIFICATE_SECRET).map(drop),
         watch::named(webhooks.clone(), INSTALLATION).map(drop),
     )
     .ready_chunks(64);
-    let mut keeper = Keeper { secrets, webhooks, host: format!("{INSTALLATION}.{namespace}.svc"), served: None, tls };
+    let mut keeper = Keeper {
+        secrets,
+        webhooks,
+        host: format!("{INSTALLATION}.{namespace}.svc"),
+        asks_for_clients,
+        served: None,
+        tls,
+    };
     let mut backoff = Backoff::new(SHORTEST_ROUND, 8 * SECOND);
     loop {
         if let Err(error) = keeper.repair().await {
@@ -76,7 +86,9 @@ impl Keeper {
     async fn repair(&mut self) -> Result<(), RepairError> {
         let webhooks = within(PATIENT, self.webhooks.get(INSTALLATION)).await?;
         let identity = self.agree_on_identity(&webhooks).await?;
-        let config = identity.server_config(&self.host, SystemTime::now()).ok_or(RepairError::Invalid)?;
+        let config = identity
+            .config_for_clients(&self.host, SystemTime::now(), self.asks_for_clients)
+            .ok_or(RepairError::Invalid)?;
         self.publish(&webhooks, ByteString(identity.bundle.clone())).await?;
         self.tls.send_modify(|tls| match tls {
             Some(tls) => tls.reload_from_config(config),

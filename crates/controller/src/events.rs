@@ -1,5 +1,7 @@
 //! Kubernetes Events. They are written slowly and dropped under pressure, so that they never compete with a release.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::api::PostParams;
@@ -11,6 +13,7 @@ use tokio::sync::mpsc;
 
 use crate::lease::Leadership;
 use crate::request::{PATIENT, within};
+use crate::watches::View;
 use crate::{Options, clock};
 
 const QUEUED: usize = 2000;
@@ -102,12 +105,13 @@ impl Announcer {
 }
 
 /// Every replica sees the same things, and only the leader tells of them.
-pub async fn write(client: Client, mut events: mpsc::Receiver<Event>, leadership: Leadership) {
+pub async fn write(client: Client, mut events: mpsc::Receiver<Event>, view: Arc<View>, leadership: Leadership) {
     let mut backoff = Backoff::new(SECOND, 30 * SECOND);
     while let Some(event) = events.recv().await {
         if !leadership.may_write() {
             continue;
         }
+        view.releases_first().await;
         let api = Api::<Event>::namespaced(client.clone(), event.metadata.namespace.as_deref().unwrap_or_default());
         match within(PATIENT, api.create(&PostParams::default(), &event)).await {
             Err(error) if error.is_transient() => {

@@ -1,6 +1,7 @@
 //! Feeds the core's two guards, which stop injection where it would keep pods from starting, and says when they do.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{self, Pod};
 use kube::ResourceExt;
@@ -9,7 +10,7 @@ use rampmeter_api::names::WAITER;
 use rampmeter_api::pod;
 use rampmeter_core::image_guard::{ImageGuard, WaiterHealth};
 use rampmeter_core::refusals::{Refusals, SUSPENSION};
-use rampmeter_core::{MINUTE, PodId};
+use rampmeter_core::{MINUTE, Millis, PodId};
 
 use crate::clock::{draw, now};
 use crate::events::{About, Announcer};
@@ -19,6 +20,8 @@ pub struct Guards {
     image: String,
     image_guard: ImageGuard,
     refusals: Refusals,
+    /// By namespace, until when no pod is gated, since a gate there could not be lifted.
+    unliftable: BTreeMap<Arc<str>, Millis>,
     /// During a list of pods: those that the image guard knows and that the list has not shown yet.
     unlisted: BTreeSet<PodId>,
     announcer: Announcer,
@@ -26,8 +29,8 @@ pub struct Guards {
 
 impl Guards {
     pub fn new(image: String, announcer: Announcer) -> Self {
-        let (image_guard, refusals, unlisted) = Default::default();
-        Self { image, image_guard, refusals, unlisted, announcer }
+        let (image_guard, refusals, unliftable, unlisted) = Default::default();
+        Self { image, image_guard, refusals, unliftable, unlisted, announcer }
     }
 
     /// Call it last: it may spend a trial on this pod.
@@ -37,6 +40,16 @@ impl Guards {
         let is_replaceable = owner.is_some_and(|owner| owner.kind == "ReplicaSet");
         !self.refusals.forbids(now(), namespace, owner.map(|owner| owner.uid.as_str()))
             && self.image_guard.admit(now(), is_replaceable, draw())
+    }
+
+    pub fn admit_gate(&self, namespace: &str, pod: &Pod) -> bool {
+        self.unliftable.get(namespace).is_none_or(|&until| now() >= until)
+            && !self.refusals.forbids(now(), namespace, pod::owner(pod).map(|owner| owner.uid.as_str()))
+    }
+
+    pub fn lift_was_refused(&mut self, namespace: &str) {
+        self.unliftable.retain(|_, until| now() < *until);
+        self.unliftable.insert(namespace.into(), now() + SUSPENSION);
     }
 
     pub fn pod_event(&mut self, event: &Event<Pod>) {

@@ -3,6 +3,8 @@
 //! Every replica watches and serves the webhook. Only the holder of the lease writes tickets and Events.
 
 mod admission;
+mod autoscalers;
+mod autoscaling;
 mod certificate;
 mod clock;
 mod disruption;
@@ -19,6 +21,7 @@ mod profiles;
 mod request;
 mod server;
 mod statuses;
+mod usage;
 pub mod watch;
 mod watches;
 
@@ -33,6 +36,7 @@ use rampmeter_core::Millis;
 use tokio::sync::{mpsc, watch as signal};
 use tokio::task::JoinSet;
 
+pub use autoscaling::Autoscaling;
 pub use certificate::verify_certificate;
 
 /// How long a stopping replica goes on serving, while its address is taken out of the Service.
@@ -49,6 +53,8 @@ pub struct Options {
     pub max_wait: Millis,
     pub webhook_port: u16,
     pub health_port: u16,
+    pub tickets_per_second: u32,
+    pub autoscaling: Autoscaling,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,16 +80,28 @@ pub async fn run(mut config: Config, options: Options, stop: impl Future<Output 
     let (tls, served_tls) = signal::channel(None);
     let view = Arc::new(watches::View::new(options.clone(), announcer.clone()));
     tasks.spawn(server::health(options.health_port, ready.clone(), view.clone(), inputs.clone()));
-    tasks.spawn(forever(events::write(client.clone(), announcements, leadership.clone())));
-    tasks.spawn(forever(certificate::keep(client.clone(), options.namespace.clone(), tls)));
+    tasks.spawn(forever(events::write(client.clone(), announcements, view.clone(), leadership.clone())));
+    tasks.spawn(forever(certificate::keep(client.clone(), options.clone(), tls)));
     tasks.spawn(forever(statuses::keep(client.clone(), view.clone(), inputs.clone(), leadership.clone())));
     tasks.spawn(forever(profiles::keep(client.clone(), view.clone(), inputs.clone(), leadership.clone())));
-    tasks.spawn(forever(watches::run(client.clone(), view.clone(), inputs)));
+    tasks.spawn(forever(usage::poll(client.clone(), view.clone(), inputs.clone(), leadership.clone())));
+    tasks.spawn(forever(watches::run(client.clone(), view.clone(), inputs.clone())));
+    let mut routes = admission::routes(view.clone(), inputs);
+    if options.autoscaling.serves_api {
+        let (found, front_proxy) = signal::channel(None);
+        routes = routes.merge(autoscaling::routes(client.clone(), view.clone(), front_proxy));
+        tasks.spawn(forever(autoscaling::follow_front_proxy(client.clone(), found)));
+        let keep = autoscaling::keep_registered(client.clone(), view.clone(), leadership.clone(), announcer.clone());
+        tasks.spawn(forever(keep));
+    }
+    if options.autoscaling.exports {
+        tasks.spawn(forever(autoscaling::keep_exported(client.clone(), view.clone(), leadership.clone())));
+    }
     tasks.spawn(forever(pacing::run(client.clone(), view.clone(), received, leadership.clone(), announcer.clone())));
     tasks.spawn(forever(probe::repeat(client.clone(), options.namespace.clone(), leadership, announcer)));
     tasks.spawn(forever(disruption::keep_label(client.clone(), view.clone())));
     let on_listening = move || ready.store(true, Ordering::Relaxed);
-    tasks.spawn(server::webhook(options.webhook_port, served_tls, view.clone(), on_listening));
+    tasks.spawn(server::webhook(options.webhook_port, served_tls, view.clone(), routes, on_listening));
 
     let elector = lease::Elector::new(client, &options, term);
     let campaign = async {

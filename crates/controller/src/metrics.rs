@@ -1,15 +1,17 @@
-//! What Prometheus scrapes. Every label's values are listed here, so no cluster can make the series grow.
+//! What Prometheus scrapes. Every label's values are listed here, so no cluster can make the series grow. The one
+//! exception is off unless asked for.
 //!
 //! Every replica sees the same pods, so only the leader counts them: a sum over replicas counts each once.
 
-use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
+use std::sync::{LazyLock, Mutex};
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
+use rampmeter_api::names::WARM_CPU;
 use rampmeter_core::{Millis, Notice, Reason, SECOND, Tally, Went};
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
@@ -63,6 +65,9 @@ pub struct Metrics {
     held: By<Gauge>,
     starting: Gauge,
     longest_hold: Gauge<f64, AtomicU64>,
+    gated: Gauge,
+    oldest_gate: Gauge<f64, AtomicU64>,
+    warm_cpu: Family<[(&'static str, String); 2], Gauge<f64, AtomicU64>>,
     hold_duration: Histogram,
     waiter_exits: By<Counter>,
     pub releases: By<Counter>,
@@ -73,6 +78,8 @@ pub struct Metrics {
     pub ticket_writes: By<Counter>,
     pub profile_writes: By<Counter>,
     registry: Registry,
+    /// Keeps a scrape from seeing half of the pods.
+    scraping: Mutex<()>,
 }
 
 fn seconds(time: Millis) -> f64 {
@@ -92,6 +99,9 @@ impl Metrics {
             held: all.by("held_pods", "Pods whose waiter runs and is held", "reason", &Reason::HOLDS),
             starting: all.plain("starting_pods", "Pods that count as starting, paced or not"),
             longest_hold: all.plain("longest_hold_seconds", "The longest wait among the pods that are held now"),
+            gated: all.plain("gated_pods", "Pods behind our scheduling gate. Every replica counts them"),
+            oldest_gate: all.plain("oldest_gate_seconds", "The age of the oldest of those"),
+            warm_cpu: all.plain(WARM_CPU, "With `autoscaling.prometheus`: a warm pod's CPU use in percent of its request"),
             hold_duration: all.add("hold_duration_seconds", "How long waiters ran", Histogram::new(HOLD_BUCKETS)),
             waiter_exits: all.by("waiter_exits", "Waiters that left, by their own report", "went", &Went::ALL),
             releases: all.by("releases", "Releases that the controller decided on", "reason", &Reason::RELEASES),
@@ -116,6 +126,7 @@ impl Metrics {
             ),
             profile_writes: all.by("profile_writes", "Tries to write a StartProfile", "result", &["written", "failed"]),
             registry: all.0,
+            scraping: Mutex::new(()),
         }
     }
 
@@ -137,10 +148,21 @@ impl Metrics {
         }
         self.starting.set(tally.starting.into());
         self.longest_hold.set(seconds(tally.longest_hold));
+        self.gated.set(tally.gated.into());
+        self.oldest_gate.set(seconds(tally.oldest_gate));
+    }
+
+    /// Each with its namespace and pod. The API server allows neither name a character that would need escaping.
+    pub fn set_warm_cpu(&self, series: Vec<(String, String, f64)>) {
+        let _whole = self.scraping.lock();
+        self.warm_cpu.clear();
+        for (namespace, pod, percent) in series {
+            self.warm_cpu.get_or_create(&[("namespace", namespace), ("pod", pod)]).set(percent);
+        }
     }
 
     pub fn text(&self) -> String {
-        let mut text = String::new();
+        let (mut text, _whole) = (String::new(), self.scraping.lock());
         prometheus_client::encoding::text::encode(&mut text, &self.registry).expect("a String takes any text");
         text
     }
@@ -154,7 +176,9 @@ mod tests {
 
     #[test]
     fn the_reference_page_lists_every_metric() {
-        let text = Metrics::new().text();
+        let metrics = Metrics::new();
+        metrics.set_warm_cpu(vec![("NAMESPACE".into(), "POD".into(), 1.0)]);
+        let text = metrics.text().replace(r#"namespace="NAMESPACE",pod="POD""#, r#"namespace`, `pod="any""#);
         let mut page = String::from(
             "# Metrics\n\n<!-- Generated from crates/controller/src/metrics.rs. -->\n\n\
              Each replica serves these at `/metrics` on its health port. Only the leader counts pods and tickets. \

@@ -54,6 +54,10 @@ impl<T: PartialEq> Mirror<T> {
         self.is_synced
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.items.keys()
+    }
+
     pub fn get(&self, namespace: &str, name: &str) -> Option<&T> {
         self.items.get(&(namespace.into(), name.into()))
     }

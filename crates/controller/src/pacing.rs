@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use kube::Client;
-use rampmeter_api::pod::BadStartupCpu;
 use rampmeter_core::jitter::{self, Backoff};
 use rampmeter_core::{
-    Action, DepartedStart, Labels, Learned, Millis, Order, Pacer, Pod, PodId, Policy, SECOND, Stage, Tally,
+    Action, Avoid, DepartedStart, Labels, Learned, Millis, Order, Pacer, Pod, PodId, Policy, Reading, SECOND, Stage,
+    Tally,
 };
 use tokio::sync::{mpsc, oneshot};
 
@@ -14,9 +14,9 @@ use crate::clock::{self, now};
 use crate::events::{About, Announcer};
 use crate::lease::Leadership;
 use crate::metrics::METRICS;
-use crate::outbox::Outbox;
-use crate::request::RequestError;
+use crate::outbox::{Letter, Outbox, Outcome};
 use crate::statuses::Outlooks;
+use crate::usage::Wanted;
 use crate::watches::{Pacing, View};
 
 /// Inputs taken before each round of decisions, so that a backlog is caught up with before it is acted on.
@@ -25,10 +25,18 @@ const INPUTS_A_ROUND: usize = 1024;
 const AFTER_REFUSAL: Millis = 60 * SECOND;
 const AFTER_FAILURE: Millis = SECOND;
 
+/// A pod that is being created, with the nodes that it may land on.
+pub struct Newcomer {
+    pub pod: Pod,
+    pub nodes: Vec<Arc<str>>,
+    pub is_dry_run: bool,
+}
+
 pub enum Input {
     BeginList,
     EndList,
-    Pod(Option<u64>, Box<Pod>, Option<BadStartupCpu>),
+    /// With its revision, and the fault of an annotation.
+    Pod(Option<u64>, Box<Pod>, Option<String>),
     PodGone(Option<u64>, PodId),
     Node {
         name: String,
@@ -41,6 +49,11 @@ pub enum Input {
     Policy(Arc<Policy>, Vec<DepartedStart>),
     PolicyGone(String),
     Profile(u64, Option<Learned>),
+    Autoscaler(u64, Option<Millis>),
+    PodMeasured(PodId, Reading),
+    NodeMeasured(String, Reading),
+    Steer(Box<Newcomer>, oneshot::Sender<Avoid>),
+    AskWanted(oneshot::Sender<Wanted>),
     AskProfiles(oneshot::Sender<Vec<(u64, Millis, Learned)>>),
     /// It is answered only once the counts can be trusted.
     AskOutlooks(oneshot::Sender<Outlooks>),
@@ -68,7 +81,7 @@ pub async fn run(
 ) {
     let mut driver = Driver {
         pacer: Pacer::new(view.options.max_wait),
-        outbox: Outbox::new(client),
+        outbox: Outbox::new(client, view.options.tickets_per_second),
         view,
         announcer,
         leadership: leadership.clone(),
@@ -77,10 +90,11 @@ pub async fn run(
     };
     let mut received = Vec::new();
     loop {
-        let wakeup = driver.act();
+        let (wakeup, any) = (driver.act(), driver.outbox.has_releases());
+        driver.view.releases_waiting.send_if_modified(|waiting| std::mem::replace(waiting, any) != any);
         tokio::select! {
             1.. = inputs.recv_many(&mut received, INPUTS_A_ROUND) => received.drain(..).for_each(|i| driver.take(i)),
-            Some((pod, result)) = driver.outbox.next_outcome() => driver.written(&pod, result),
+            Some(outcome) = driver.outbox.next_outcome() => driver.written(outcome),
             () = leadership.changed() => {}
             () = clock::sleep_until(wakeup.unwrap_or_default()), if wakeup.is_some() => {}
         }
@@ -93,14 +107,13 @@ impl Driver {
             Input::BeginList => self.pacer.begin_list(),
             Input::EndList => self.pacer.end_list(now()),
             Input::Pod(revision, pod, bad_annotation) => {
-                let (id, has_waiter) = (pod.id.clone(), pod.has_waiter);
-                let is_new =
-                    has_waiter && pod.node.is_some() && pod.stage == Stage::Preparing && !self.pacer.knows(&id);
+                let (id, is_paced) = (pod.id.clone(), pod.is_paced());
+                let is_new = is_paced && pod.node.is_some() && pod.stage == Stage::Preparing && !self.pacer.knows(&id);
                 if let Some(error) = bad_annotation.filter(|_| is_new) {
-                    self.announcer.warn(About::Pod(id.clone()), "BadAnnotation", error.to_string());
+                    self.announcer.warn(About::Pod(id.clone()), "BadAnnotation", error);
                 }
                 if let Some(notice) = self.pacer.pod_changed(now(), revision, *pod)
-                    && (has_waiter || self.view.lock().pacing(&id.namespace) == Some(Pacing::Observe))
+                    && (is_paced || self.view.lock().pacing(&id.namespace) == Some(Pacing::Observe))
                     && self.leadership.may_write()
                 {
                     METRICS.count(&notice);
@@ -118,13 +131,24 @@ impl Driver {
             }
             Input::PolicyGone(name) => self.pacer.policy_gone(now(), &name),
             Input::Profile(owner, learned) => self.pacer.profile_stored(owner, learned),
+            Input::Autoscaler(owner, window) => self.pacer.autoscaler_changed(owner, window),
+            Input::PodMeasured(pod, reading) => self.pacer.pod_measured(now(), &pod, reading),
+            Input::NodeMeasured(name, reading) => self.pacer.node_measured(&name, reading),
+            Input::Steer(new, reply) => drop(reply.send(self.pacer.steer(now(), &new.pod, new.nodes, new.is_dry_run))),
+            Input::AskWanted(reply) => {
+                let nodes = self.leadership.may_write() && !self.pacer.tally(now()).held.is_empty();
+                let _ = reply.send(Wanted { pods: self.pacer.warming(now()), nodes });
+            }
             Input::AskProfiles(reply) => drop(reply.send(self.pacer.unstored_profiles(now()))),
             Input::AskOutlooks(reply) if self.pacer.is_synced() => drop(reply.send(self.pacer.policy_outlooks(now()))),
             Input::AskOutlooks(_) => {}
             Input::Tally(done) => {
                 let leads = self.leadership.may_write();
                 METRICS.leader.set(leads.into());
-                METRICS.set_tally(&if leads { self.pacer.tally(now()) } else { Tally::default() });
+                let tally = self.pacer.tally(now());
+                // Gates matter most when no replica leads.
+                let gates = Tally { gated: tally.gated, oldest_gate: tally.oldest_gate, ..Tally::default() };
+                METRICS.set_tally(if leads { &tally } else { &gates });
                 let _ = done.send(());
             }
         }
@@ -141,22 +165,23 @@ impl Driver {
             return resting_until;
         }
         for action in self.pacer.decide(now()) {
+            let lifts_gate = matches!(action, Action::Lift { .. });
             match action {
-                Action::Write { pod, ticket } => {
+                Action::Write { pod, ticket } | Action::Lift { pod, ticket } => {
                     tracing::debug!(namespace = %pod.namespace, pod = %pod.name, ticket = %ticket.to_text());
                     if let (Order::Go, Some(reason)) = (ticket.order, ticket.reason) {
                         METRICS.releases.of(reason).inc();
                     }
-                    self.outbox.put(pod, ticket);
+                    self.outbox.put(pod, Letter { ticket, lifts_gate });
                 }
                 Action::Notify { pod, notice } => self.announcer.notice(pod, notice),
             }
         }
-        self.outbox.send(self.resting_until.is_some());
-        self.pacer.next_wakeup()
+        let next_write = self.outbox.send(self.resting_until.is_some());
+        self.pacer.next_wakeup().into_iter().chain(next_write).min()
     }
 
-    fn written(&mut self, pod: &PodId, result: Result<(), RequestError>) {
+    fn written(&mut self, Outcome { ref pod, lifts_gate, result }: Outcome) {
         let Err(error) = result else {
             METRICS.ticket_writes.of("written").inc();
             self.resting_until = None;
@@ -177,8 +202,14 @@ impl Driver {
             return;
         }
         let pause = jitter::wide(if is_passing { AFTER_FAILURE } else { AFTER_REFUSAL }, clock::draw());
+        if lifts_gate && !is_passing && !is_gone {
+            self.view.lock().guards.lift_was_refused(&pod.namespace);
+        }
         if self.pacer.write_failed(now(), pod, pause) && !is_passing && !is_gone {
-            let message = format!("Its ticket was refused, so the pod paces itself: {error}");
+            let message = match lifts_gate {
+                true => format!("Lifting its gate was refused, and is tried again. Try `rampmeter release`: {error}"),
+                false => format!("Its ticket was refused, so the pod paces itself: {error}"),
+            };
             self.announcer.warn(About::Pod(pod.clone()), "TicketRefused", message);
         }
     }

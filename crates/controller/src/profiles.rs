@@ -14,7 +14,7 @@ use rampmeter_api::owner::Owner;
 use rampmeter_api::pod;
 use rampmeter_api::profile::{StartProfile, Version};
 use rampmeter_core::jitter::Backoff;
-use rampmeter_core::{Learned, MINUTE, Millis, SECOND};
+use rampmeter_core::{Learned, MINUTE, Millis, SECOND, Tail};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::clock;
@@ -33,6 +33,8 @@ const SETTLING: Millis = 5 * SECOND;
 const REWRITE_AFTER: Millis = 10 * MINUTE;
 const REWRITE_MUCH_CHANGED_AFTER: Millis = 30 * SECOND;
 const MUCH: f64 = 1.5;
+/// Tails are measured in steps of about this.
+const SHORT_TAIL: Millis = 15 * SECOND;
 /// Longer than the core keeps a profile that is not stored.
 const SUBJECT_LIFE: Millis = 60 * MINUTE;
 
@@ -85,15 +87,22 @@ impl Profiles {
         }
     }
 
+    pub fn tail(&self, namespace: &str, owner: &Owner) -> Option<Tail> {
+        self.stored.get(namespace, &StartProfile::name_for(owner))?.as_ref()?.1.profile.tail()
+    }
+
     /// The subject, and whether the profile differs much from the stored one.
     fn compare(&self, learned: &Learned) -> Option<(Subject, bool)> {
         let subject = self.subjects.get(&learned.workload)?;
         let stored =
             self.stored.get(&subject.namespace, &StartProfile::name_for(&subject.owner)).and_then(Option::as_ref);
         let is_alike = stored.is_some_and(|(_, stored)| {
-            let [old, new] = [stored, learned].map(|own| own.profile.cost().map_or(0.0, |cost| cost.worst + cost.wait));
+            let costs = [stored, learned].map(|own| own.profile.cost().map_or(0.0, |cost| cost.worst + cost.wait));
+            let tails =
+                [stored, learned].map(|own| own.profile.tail().map_or(0.0, |tail| (tail.lasts + SHORT_TAIL) as f64));
+            let is_near = |[old, new]: [f64; 2]| old.max(new) <= MUCH * old.min(new);
             let is_as_sure = stored.profile.confidence() == learned.profile.confidence();
-            stored.workload == learned.workload && is_as_sure && old.max(new) <= MUCH * old.min(new)
+            stored.workload == learned.workload && is_as_sure && is_near(costs) && is_near(tails)
         });
         Some((subject.clone(), !is_alike))
     }
@@ -140,6 +149,7 @@ pub async fn keep(client: Client, view: Arc<View>, inputs: mpsc::Sender<Input>, 
             if asked < changed + SETTLING || written.get(&owner).is_some_and(|at| asked < at + pause) {
                 continue;
             }
+            view.releases_first().await;
             // The rest may have changed meanwhile, and is asked for again.
             if !leadership.may_write() || clock::now() > asked + REWRITE_MUCH_CHANGED_AFTER {
                 break;

@@ -1,4 +1,4 @@
-//! The two listeners: the webhook over TLS, and plain health checks and metrics, which work before there is a certificate.
+//! The two listeners: TLS for the API server, and plain health checks and metrics, which need no certificate.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -6,22 +6,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use axum::routing::{get, post};
+use axum::routing::get;
 use axum_server::tls_rustls::RustlsConfig;
 use tokio::sync::{mpsc, oneshot, watch as signal};
 
 use crate::Error;
-use crate::admission::{self, Injector};
 use crate::metrics::METRICS;
 use crate::pacing::Input;
 use crate::watches::View;
 
-/// The API server accepts objects of up to 3 MiB.
-const LARGEST_BODY: usize = 4 << 20;
 const LONGEST_TALLY: Duration = Duration::from_secs(1);
 
 /// On both IP families where the kernel has IPv6, since a cluster may use either.
@@ -69,15 +65,11 @@ pub async fn webhook(
     port: u16,
     mut tls: signal::Receiver<Option<RustlsConfig>>,
     view: Arc<View>,
+    routes: Router,
     on_listening: impl FnOnce(),
 ) -> Result<(), Error> {
     view.synced().await;
     let Some(tls) = tls.wait_for(Option::is_some).await.ok().and_then(|tls| tls.clone()) else { return Ok(()) };
-    let routes = Router::new()
-        .route("/inject", post(admission::pod_created))
-        .route("/probe", post(admission::probed))
-        .layer(DefaultBodyLimit::max(LARGEST_BODY))
-        .with_state(Arc::new(Injector::new(view)));
     let serve = async {
         let server = axum_server::from_tcp_rustls(listen(port)?, tls)?;
         on_listening();

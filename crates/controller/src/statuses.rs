@@ -78,6 +78,7 @@ pub async fn keep(client: Client, view: Arc<View>, inputs: mpsc::Sender<Input>, 
     loop {
         view.until(|cluster| cluster.policies.all().next().is_some()).await;
         clock::pause(PERIOD).await;
+        view.releases_first().await;
         let (reply, outlooks) = oneshot::channel();
         let _ = inputs.send(Input::AskOutlooks(reply)).await;
         let Ok(outlooks) = outlooks.await else { continue };

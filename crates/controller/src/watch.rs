@@ -1,8 +1,9 @@
-//! A watch that never ends: it lists, then watches, and backs off when the API server fails.
+//! Paged lists, and watches that never end: they list, then watch, and back off when the API server fails.
 
 use std::fmt::Debug;
 
 use futures::stream::{self, BoxStream, StreamExt};
+use kube::api::ListParams;
 use kube::runtime::watcher::{self, Config, Event};
 use kube::{Api, Resource};
 use rampmeter_core::jitter::Backoff;
@@ -13,6 +14,7 @@ use crate::clock;
 
 /// A watch that has gone this long without an error has recovered. One that lists and then fails has not.
 const RECOVERED_AFTER: Millis = 30 * SECOND;
+const PAGE: u32 = 500;
 
 pub trait Watchable: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
 impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Watchable for K {}
@@ -69,4 +71,21 @@ pub(crate) fn named<K: Watchable>(api: Api<K>, name: &str) -> BoxStream<'static,
         })
     });
     changes.boxed()
+}
+
+/// A page at a time, so that a large cluster is never in memory whole.
+pub async fn list_each<K: Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    selection: ListParams,
+    mut each: impl FnMut(K),
+) -> kube::Result<()> {
+    let mut selection = selection.limit(PAGE);
+    loop {
+        let page = api.list(&selection).await?;
+        page.items.into_iter().for_each(&mut each);
+        selection.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if selection.continue_token.is_none() {
+            return Ok(());
+        }
+    }
 }

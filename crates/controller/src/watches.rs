@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -13,11 +14,13 @@ use kube::{Api, Client, ResourceExt};
 use rampmeter_api::inject::{Minimums, job_is_exempt};
 use rampmeter_api::names::{ENABLED, INSTALLATION, OBSERVE, PACING, PAUSED};
 use rampmeter_api::node::{self, ForeignNode, NodeFacts};
-use rampmeter_api::pod;
+use rampmeter_api::{pod, warmup};
 use rampmeter_core::{Labels, Terms};
 use tokio::sync::{mpsc, watch as signal};
 
 use crate::Options;
+use crate::autoscalers::Autoscalers;
+use crate::autoscaling::FirstReady;
 use crate::events::Announcer;
 use crate::guards::Guards;
 use crate::mirror::Mirror;
@@ -25,6 +28,8 @@ use crate::pacing::Input;
 use crate::policies::Policies;
 use crate::profiles::Profiles;
 use crate::watch::{self, Watchable};
+
+const LONGEST_YIELD: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pacing {
@@ -36,7 +41,9 @@ pub struct Cluster {
     namespaces: Mirror<Labels>,
     pub policies: Policies,
     pub profiles: Profiles,
-    nodes: Mirror<NodeFacts>,
+    pub autoscalers: Autoscalers,
+    pub first_ready: FirstReady,
+    pub nodes: Mirror<NodeFacts>,
     /// The nodes that a replica could be scheduled on now.
     open_nodes: BTreeSet<String>,
     pub foreign_nodes: Arc<[ForeignNode]>,
@@ -82,6 +89,8 @@ pub struct View {
     pub options: Options,
     cluster: Mutex<Cluster>,
     changed: signal::Sender<()>,
+    /// Whether any is still to be sent.
+    pub releases_waiting: signal::Sender<bool>,
 }
 
 impl View {
@@ -90,6 +99,8 @@ impl View {
             namespaces: Mirror::default(),
             policies: Policies::default(),
             profiles: Profiles::default(),
+            autoscalers: Autoscalers::default(),
+            first_ready: FirstReady::default(),
             nodes: Mirror::default(),
             open_nodes: BTreeSet::new(),
             foreign_nodes: Arc::new([]),
@@ -99,7 +110,12 @@ impl View {
             guards: Guards::new(options.image.reference.clone(), announcer),
             pods_listed: false,
         };
-        Self { options, cluster: Mutex::new(cluster), changed: signal::Sender::new(()) }
+        Self {
+            options,
+            cluster: Mutex::new(cluster),
+            changed: signal::Sender::new(()),
+            releases_waiting: signal::Sender::new(false),
+        }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Cluster> {
@@ -117,6 +133,12 @@ impl View {
         while !condition(&self.lock()) {
             let _ = changed.changed().await;
         }
+    }
+
+    /// Every write but a ticket waits for this. It ends in any case, so that a long wake still shows in statuses.
+    pub async fn releases_first(&self) {
+        let mut waiting = self.releases_waiting.subscribe();
+        let _ = tokio::time::timeout(LONGEST_YIELD, waiting.wait_for(|&any| !any)).await;
     }
 
     pub async fn synced(&self) {
@@ -154,6 +176,8 @@ pub async fn run(client: Client, view: Arc<View>, inputs: mpsc::Sender<Input>) {
         follow(to, watch::optional(Api::all(client.clone())), |cluster, event| cluster.policies.apply(event));
     let profiles =
         follow(to, watch::optional(Api::all(client.clone())), |cluster, event| cluster.profiles.apply(event));
+    let autoscalers =
+        follow(to, watch::optional(Api::all(client.clone())), |cluster, event| cluster.autoscalers.apply(event));
     let limit_ranges = follow(to, all(&client), |cluster, event: Event<LimitRange>| {
         cluster.minimums.apply(event, Minimums::of);
         None
@@ -173,7 +197,7 @@ pub async fn run(client: Client, view: Arc<View>, inputs: mpsc::Sender<Input>) {
     };
     let pods_and_refusals = async {
         view.until(Cluster::knows_surroundings).await;
-        let pods = follow(to, all(&client), pod_changed);
+        let pods = follow(to, all(&client), |cluster, event| pod_changed(cluster, event, &view.options));
         let refusals = follow(
             to,
             watch::events(Api::all(client.clone()), Config::default().fields("reason=FailedCreate")),
@@ -189,7 +213,7 @@ pub async fn run(client: Client, view: Arc<View>, inputs: mpsc::Sender<Input>) {
         );
         tokio::join!(pods, refusals)
     };
-    tokio::join!(namespaces, policies, profiles, limit_ranges, jobs, nodes, pause, pods_and_refusals);
+    tokio::join!(namespaces, policies, profiles, autoscalers, limit_ranges, jobs, nodes, pause, pods_and_refusals);
 }
 
 fn node_changed(cluster: &mut Cluster, event: Event<Node>, options: &Options) -> Vec<Input> {
@@ -217,7 +241,7 @@ fn node_changed(cluster: &mut Cluster, event: Event<Node>, options: &Options) ->
     changed.into_iter().map(input).collect()
 }
 
-fn pod_changed(cluster: &mut Cluster, event: Event<Pod>) -> Option<Input> {
+fn pod_changed(cluster: &mut Cluster, event: Event<Pod>, options: &Options) -> Option<Input> {
     cluster.guards.pod_event(&event);
     let revision = |pod: &Pod| pod.metadata.resource_version.as_ref()?.parse().ok();
     let gone = |pod: &Pod| Input::PodGone(revision(pod), pod::id(pod));
@@ -225,10 +249,15 @@ fn pod_changed(cluster: &mut Cluster, event: Event<Pod>) -> Option<Input> {
         Event::Init => Input::BeginList,
         Event::InitApply(pod) | Event::Apply(pod) => match pod::facts(&pod, jiff::Timestamp::now()) {
             Some(facts) => {
-                if facts.has_waiter && !facts.stage.is_ready() {
+                if facts.is_paced() && !facts.stage.is_ready() {
                     cluster.profiles.pod_is_starting(facts.workload, &pod);
                 }
-                Input::Pod(revision(&pod), Box::new(facts), pod::declared_cost(&pod).err())
+                if options.autoscaling.serves_api || options.autoscaling.exports {
+                    cluster.first_ready.observe(&pod);
+                }
+                let bad_cost = pod::declared_cost(&pod).err().map(|error| error.to_string());
+                let bad_warmup = || warmup::declared(&pod).err().map(|error| format!("{error}. It is ignored"));
+                Input::Pod(revision(&pod), Box::new(facts), bad_cost.or_else(bad_warmup))
             }
             None => gone(&pod),
         },

@@ -18,6 +18,8 @@ pub struct Cost {
     pub wait: f64,
     /// The most that it can use, where that has been seen.
     pub cores: Option<f64>,
+    /// What it will take from other starts after it is Ready.
+    pub tail: f64,
     pub known: bool,
 }
 

@@ -104,9 +104,9 @@ pub(crate) fn is_safe(budget: Budget, others: &[Job], new: Job) -> bool {
     jobs.iter_mut().for_each(|job| job.begins = job.begins.min((batch - EARLY).max(1.0)));
 
     // No start ends later than if it had the CPU only when all the others are done.
-    let all_work = jobs.iter().map(|job| job.left.worst).sum::<f64>() / budget.cores;
+    let all_work = jobs.iter().map(|job| job.left.worst + job.left.tail).sum::<f64>() / budget.cores;
     let is_in_time = |job: &Job, time| all_work + job.left.worst / budget.alone(&job.share) <= time;
-    let all_at_worst = std::cell::LazyCell::new(|| ends(budget, &jobs, None, |_, cost| cost.worst));
+    let all_at_worst = std::cell::LazyCell::new(|| ends(budget, &jobs, None, |_, cost| cost.worst + cost.tail));
     // The new one is the likeliest to object.
     jobs.iter().enumerate().rev().all(|(tried, job)| {
         let is_at_risk = |&due: &f64| tried == others.len() || all_at_worst[tried] > due;
@@ -121,7 +121,8 @@ pub(crate) fn is_safe(budget: Budget, others: &[Job], new: Job) -> bool {
         };
         let end_among = |jobs: &[Job]| {
             ends(budget, jobs, Some(tried), |index, cost| {
-                if index == tried || starves_it(&jobs[index]) { cost.worst } else { cost.cautious }
+                let work = if index == tried || starves_it(&jobs[index]) { cost.worst } else { cost.cautious };
+                if index == tried { work } else { work + cost.tail }
             })
         };
         let end = end_among(&jobs)[tried];
@@ -158,6 +159,13 @@ mod tests {
         let start = job(4000.0, 13_000.0, 10, None);
         assert!(is_safe(ONE_CORE, &[start; 2], start));
         assert!(!is_safe(ONE_CORE, &[start; 3], start));
+    }
+
+    #[test]
+    fn a_start_must_also_outlast_what_others_burn_after_ready() {
+        let (short, long) = (job(1000.0, 60_000.0, 10, None), job(8000.0, 13_000.0, 10, None));
+        assert!(is_safe(ONE_CORE, &[short], long));
+        assert!(!is_safe(ONE_CORE, &[Job { left: Cost { tail: 20_000.0, ..short.left }, ..short }], long));
     }
 
     #[test]

@@ -5,6 +5,7 @@
 
 mod cost;
 mod forecast;
+mod gates;
 pub mod image_guard;
 pub mod jitter;
 mod node;
@@ -19,20 +20,25 @@ pub mod refusals;
 mod rules;
 mod share;
 mod start;
+mod steer;
+mod tail;
 mod ticket;
 pub mod waiter;
 mod wakeups;
+pub mod warmup;
 
 pub use cost::Cost;
 pub use outlook::{Hold, NodeOutlook, PolicyOutlook, QueuedPod, Tally};
 pub use pacer::{Action, Notice, Pacer};
-pub use pod::{Patience, Pod, PodId, ReadySignal, Requests, Stage};
-pub use policy::{Dependency, Labels, Limits, Policy, Rate, Selector, Terms};
-pub use profile::{Confidence, Profile, SAMPLES_KEPT, Sample};
+pub use pod::{Gate, Patience, Pod, PodId, ReadySignal, Requests, Stage};
+pub use policy::{Dependency, HoldAt, Labels, Limits, Policy, Rate, Selector, Terms};
+pub use profile::{Confidence, Profile, SAMPLES_KEPT, Sample, TAILS_KEPT};
 pub use profiles::Learned;
 pub use reason::Reason;
 pub use rules::DepartedStart;
 pub use share::{Budget, Claim, Division, Share, Tier, cpu_shares};
+pub use steer::{AVOID_WEIGHTS, Avoid, NEUTRAL_WEIGHT};
+pub use tail::{Reading, Tail};
 pub use ticket::{DEFAULT_MAX_WAIT, Order, Report, Ticket, TicketError, Went};
 
 /// A duration, or a point on the driver's monotonic clock.

@@ -1,5 +1,6 @@
 //! One node's pods, kept up to date with events and with time. Each event costs work in proportion to its node.
 
+mod crowding;
 mod entry;
 mod history;
 mod idle;
@@ -30,6 +31,7 @@ use kubelet::Latency;
 use load::OtherWork;
 pub(crate) use round::Settings;
 use steps::{is_same_state, is_same_step};
+pub(crate) use tickets::EXPLAIN_AFTER;
 
 /// The step in which CPU time is handed to starts, and how often a node with a queue is looked at.
 const TICK: Millis = 250;
@@ -59,6 +61,8 @@ pub(crate) struct Node {
     other_work: OtherWork,
     /// The pod at the head of the queue that doesn't fit, and since when.
     blocked: Option<(PodId, Millis)>,
+    /// Until when these hold: the CPU time that its starts still need, and its pods' requests.
+    crowding: Option<(Millis, f64, u64)>,
 }
 
 impl Node {
@@ -75,6 +79,7 @@ impl Node {
             latency: Latency::default(),
             other_work: OtherWork::default(),
             blocked: None,
+            crowding: None,
         }
     }
 
@@ -114,6 +119,7 @@ impl Node {
         profiles: &mut Profiles,
     ) -> Observation {
         self.advance(now, profiles);
+        self.crowding = None;
         profiles.add_pod(&mut pod);
         pod.node = Some(self.name.clone());
         let (index, before) = match self.find(&pod.id) {
@@ -167,7 +173,11 @@ impl Node {
             notice = self.begin_step(now, index, live && before.is_some(), profiles);
         }
         if let Stage::Running { ready_after: Some(took), .. } = stage {
+            let is_new = before.is_some_and(|before| !before.stage.is_ready()) && self.entries[index].start().is_some();
             self.finish_start(now, index, took, profiles);
+            if live && is_new {
+                profiles.watch(now, &self.entries[index].pod);
+            }
         }
         Observation { is_news, notice: notice.or(fresh_report.map(Notice::Left)) }
     }
@@ -177,7 +187,9 @@ impl Node {
         if let Ok(index) = self.find(id) {
             let entry = self.entries.remove(index);
             self.weigh();
+            self.crowding = None;
             profiles.remove_pod(&entry.pod);
+            profiles.stop_watching(id);
             if let Some(began) = entry.last_start(now) {
                 rules.depart(now, id, &self.name, &entry.terms, began);
             }

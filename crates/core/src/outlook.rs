@@ -12,7 +12,7 @@ pub struct Hold {
     pub policy: Option<Arc<str>>,
     /// The dependency that is not Ready.
     pub awaited: Option<PodId>,
-    /// These two are counts on its node.
+    /// These two are counts on its node, or among gated pods.
     pub ahead: u32,
     pub starting: u32,
     /// Until its turn. Beside `awaited` it is only the least.
@@ -38,7 +38,7 @@ impl Hold {
 #[derive(Clone, Debug)]
 pub struct QueuedPod {
     pub pod: PodId,
-    /// Its waiter runs.
+    /// Its waiter runs, or its gate is closed.
     pub is_held: bool,
     pub hold: Hold,
 }
@@ -66,4 +66,6 @@ pub struct Tally {
     pub held: BTreeMap<Reason, u32>,
     pub starting: u32,
     pub longest_hold: Millis,
+    pub gated: u32,
+    pub oldest_gate: Millis,
 }

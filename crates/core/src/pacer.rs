@@ -5,19 +5,26 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use crate::gates::Gates;
 use crate::node::{Node, Observation, Settings};
 use crate::profiles::Profiles;
 use crate::rules::Rules;
+use crate::steer::Steering;
 use crate::wakeups::Wakeups;
 use crate::{
-    DepartedStart, Hold, Labels, Learned, Millis, NodeOutlook, Pod, PodId, Policy, PolicyOutlook, Reason, Report,
-    Stage, Tally, Ticket,
+    Avoid, DepartedStart, Hold, Labels, Learned, Millis, NodeOutlook, Pod, PodId, Policy, PolicyOutlook, QueuedPod,
+    Reading, Reason, Report, Stage, Tally, Ticket,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Replaces any earlier write for the pod. If it can't be done, call [`Pacer::write_failed`].
     Write {
+        pod: PodId,
+        ticket: Ticket,
+    },
+    /// The same, and it removes our scheduling gate.
+    Lift {
         pod: PodId,
         ticket: Ticket,
     },
@@ -50,6 +57,8 @@ pub struct Pacer {
     node_of: HashMap<PodId, Arc<str>>,
     /// They take nothing from any node yet, but others may come after them.
     unscheduled: BTreeMap<PodId, Pod>,
+    gates: Gates,
+    steering: Steering,
     profiles: Profiles,
     rules: Rules,
     /// While pods are being listed: those that we knew and that the list has not shown yet.
@@ -66,6 +75,8 @@ impl Pacer {
             nodes: HashMap::new(),
             node_of: HashMap::new(),
             unscheduled: BTreeMap::new(),
+            gates: Gates::default(),
+            steering: Steering::default(),
             profiles: Profiles::default(),
             rules: Rules::default(),
             unlisted: Some(HashSet::new()),
@@ -97,7 +108,11 @@ impl Pacer {
     /// Whether nothing at all is remembered, as it should be once every pod and node is gone.
     pub fn is_empty(&self) -> bool {
         let no_pods = self.node_of.is_empty() && self.unscheduled.is_empty() && self.rules.dependencies.is_empty();
-        no_pods && self.nodes.is_empty() && self.profiles.is_empty() && self.wakeups.next().is_none()
+        no_pods
+            && self.gates.is_empty()
+            && self.nodes.is_empty()
+            && self.profiles.is_empty()
+            && self.wakeups.next().is_none()
     }
 
     fn is_late(&mut self, revision: Option<u64>) -> bool {
@@ -123,11 +138,14 @@ impl Pacer {
             return None;
         }
         let Some(name) = pod.node.clone() else {
+            self.gates.observe(now, &pod, terms);
             self.unscheduled.insert(pod.id.clone(), pod);
             return None;
         };
         self.unscheduled.remove(&pod.id);
         if !self.knows(&pod.id) {
+            self.gates.remove(&pod.id);
+            self.steering.bound(pod.workload);
             self.node_of.insert(pod.id.clone(), name.clone());
         }
         let node = self.nodes.entry(name.clone()).or_insert_with(|| Node::new(name.clone()));
@@ -147,6 +165,7 @@ impl Pacer {
 
     fn remove_pod(&mut self, now: Millis, id: &PodId) {
         self.unscheduled.remove(id);
+        self.gates.remove(id);
         self.rules.dependencies.remove(id);
         if let Some(name) = self.node_of.remove(id) {
             self.change_node(now, &name, |node, profiles, rules| node.remove(now, id, profiles, rules));
@@ -209,7 +228,7 @@ impl Pacer {
 
     fn enrol_again(&mut self, now: Millis, namespace: Option<&str>) {
         for pod in self.unscheduled.values() {
-            self.rules.enrol(now, pod);
+            self.gates.observe(now, pod, self.rules.enrol(now, pod));
         }
         for (name, node) in &mut self.nodes {
             if node.enrol_again(now, namespace, &mut self.rules) {
@@ -230,6 +249,44 @@ impl Pacer {
         self.profiles.unstored(now)
     }
 
+    /// The pods whose tails are being learned, and which [`Pacer::pod_measured`] wants readings of.
+    pub fn warming(&mut self, now: Millis) -> Vec<PodId> {
+        self.profiles.watched(now)
+    }
+
+    pub fn pod_measured(&mut self, now: Millis, pod: &PodId, reading: Reading) {
+        self.profiles.measured(now, pod, reading);
+    }
+
+    /// The reading leaves out what the system uses of its own reserve.
+    pub fn node_measured(&mut self, name: &str, reading: Reading) {
+        self.nodes.get_mut(name).into_iter().for_each(|node| node.measured(reading));
+    }
+
+    /// `window` is the scale-down window of the [`Pod::owner`]'s autoscaler, while that wants more than its minimum.
+    pub fn autoscaler_changed(&mut self, owner: u64, window: Option<Millis>) {
+        match window {
+            Some(window) => self.rules.autoscalers.insert(owner, window),
+            None => self.rules.autoscalers.remove(&owner),
+        };
+    }
+
+    /// For a pod that is being created, and may land on any of `nodes`.
+    pub fn steer(
+        &mut self,
+        now: Millis,
+        pod: &Pod,
+        nodes: impl IntoIterator<Item = Arc<str>>,
+        is_dry_run: bool,
+    ) -> Avoid {
+        let crowding = |name: Arc<str>| {
+            let crowding = self.nodes.get_mut(&name)?.crowding(now, &mut self.profiles)?;
+            Some((name, crowding))
+        };
+        let nodes = nodes.into_iter().filter_map(crowding).collect();
+        self.steering.steer(now, pod, nodes, is_dry_run, |name| self.nodes[name].expected_cost(&self.profiles, pod))
+    }
+
     /// While paused, every pod is released as it comes.
     pub fn set_paused(&mut self, now: Millis, paused: bool) {
         if std::mem::replace(&mut self.settings.paused, paused) != paused {
@@ -242,13 +299,16 @@ impl Pacer {
     ///
     /// Returns whether this is the first failure in a row.
     pub fn write_failed(&mut self, now: Millis, id: &PodId, pause: Millis) -> bool {
+        if let Some(is_first) = self.gates.take_back(now, id, pause) {
+            return is_first;
+        }
         let name = self.node_of.get(id).cloned();
         name.is_some_and(|name| self.change_node(now, &name, |node, _, _| node.take_back(now, id, pause)))
     }
 
     /// When [`Pacer::decide`] next has something to do.
     pub fn next_wakeup(&self) -> Option<Millis> {
-        self.wakeups.next().map(|&(at, _)| at).filter(|_| self.is_synced())
+        self.wakeups.next().map(|&(at, _)| at).into_iter().chain(self.gates.due()).min().filter(|_| self.is_synced())
     }
 
     /// Only the leader calls this. The others keep watching, and so know the costs when they take over.
@@ -258,10 +318,14 @@ impl Pacer {
         actions
     }
 
-    /// The same for the one node that has been due longest. Returns whether there was one.
+    /// The same for the one node that has been due longest, or else for the gates. Returns whether any was due.
     pub fn decide_one(&mut self, now: Millis, actions: &mut Vec<Action>) -> bool {
         let Some((_, name)) = self.wakeups.next().filter(|&&(at, _)| at <= now && self.is_synced()).cloned() else {
-            return false;
+            let is_due = self.gates.due().is_some_and(|at| at <= now && self.is_synced());
+            if is_due {
+                self.gates.decide(now, self.settings, &self.profiles, &mut self.rules, actions);
+            }
+            return is_due;
         };
         let node = self.nodes.get_mut(&name);
         let next = node.and_then(|node| node.decide(now, self.settings, &mut self.profiles, &mut self.rules, actions));
@@ -277,10 +341,16 @@ impl Pacer {
     /// How each node stands, with nothing decided.
     pub fn outlook(&mut self, now: Millis) -> Vec<NodeOutlook> {
         self.nodes.values().for_each(|node| node.report_usage(now, &mut self.rules));
+        self.gates.report_usage(now, &mut self.rules);
         let mut nodes: Vec<_> =
             self.nodes.values_mut().map(|node| node.outlook(now, &mut self.profiles, &self.rules)).collect();
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         nodes
+    }
+
+    /// The pods behind our scheduling gate, in order. Call [`Pacer::outlook`] first on a pacer that only looks on.
+    pub fn gated(&self, now: Millis) -> Vec<QueuedPod> {
+        self.gates.outlook(now, &self.profiles, &self.rules)
     }
 
     pub fn policy_outlooks(&self, now: Millis) -> BTreeMap<Arc<str>, PolicyOutlook> {
@@ -294,6 +364,7 @@ impl Pacer {
     pub fn tally(&self, now: Millis) -> Tally {
         let mut tally = Tally::default();
         self.wakeups.nodes().filter_map(|name| self.nodes.get(name)).for_each(|node| node.add_to(now, &mut tally));
+        self.gates.add_to(now, &mut tally);
         tally
     }
 }

@@ -1,5 +1,6 @@
 //! What the core knows of a pod. The controller caches nothing more.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use crate::{Labels, Millis, Report, Share, Ticket};
@@ -37,6 +38,7 @@ pub struct Pod {
     pub has_waiter: bool,
     /// The waiter is the first container to run, and so runs as soon as the pod is set up.
     pub waiter_is_first: bool,
+    pub gate: Gate,
     /// `None` also where it can't be read.
     pub ticket: Option<Ticket>,
     pub report: Option<Report>,
@@ -44,6 +46,36 @@ pub struct Pod {
     pub is_deleted: bool,
     /// Its running containers began far apart, so the last one's start says little about the pod's.
     pub began_apart: bool,
+}
+
+impl Pod {
+    pub fn is_paced(&self) -> bool {
+        self.has_waiter || self.gate != Gate::None
+    }
+
+    /// Uniform on `[0, 1)`, and the same for every controller that looks at this pod.
+    pub(crate) fn draw(&self) -> f64 {
+        (fingerprint(&self.id) >> 11) as f64 / (1u64 << 53) as f64
+    }
+}
+
+pub(crate) fn fingerprint(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Our scheduling gate, which a pod has in place of a waiter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Gate {
+    #[default]
+    None,
+    Closed {
+        age_seconds: u32,
+        /// No other gate would keep the pod once ours is lifted.
+        is_last: bool,
+    },
+    Lifted,
 }
 
 /// What the scheduler counts, overhead included.

@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use crate::ticket::POLICY_HOLD;
+use crate::waiter::LONGEST_MAX_WAIT;
 use crate::{Millis, Ticket};
 
 pub type Labels = BTreeMap<String, String>;
@@ -27,6 +28,15 @@ pub struct Policy {
     pub spread: Millis,
     pub max_wait: Option<Millis>,
     pub min_patience: Option<Millis>,
+    pub hold_at: HoldAt,
+    pub steer: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum HoldAt {
+    #[default]
+    Node,
+    Scheduling,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -94,8 +104,23 @@ impl Terms {
         self.stated_max_wait().unwrap_or(default + self.longest_spread().map_or(0, |policy| policy.spread))
     }
 
+    /// The same for a pod whose turn under a rate may take `rate_needs`. That lengthens only the default.
+    pub(crate) fn max_wait_under_rate(&self, default: Millis, rate_needs: Millis) -> Millis {
+        let by_rate = if self.stated_max_wait().is_none() { rate_needs } else { 0 };
+        self.max_wait(default).max(by_rate).min(LONGEST_MAX_WAIT)
+    }
+
     pub fn min_patience(&self) -> Option<Millis> {
         self.0.iter().filter_map(|policy| policy.min_patience).max()
+    }
+
+    /// A policy asks for a gate because a waiter won't do, so it outvotes the others.
+    pub fn hold_at(&self) -> HoldAt {
+        self.0.iter().map(|policy| policy.hold_at).find(|&at| at == HoldAt::Scheduling).unwrap_or_default()
+    }
+
+    pub fn steers(&self) -> bool {
+        self.0.iter().any(|policy| policy.steer)
     }
 
     /// The hold that a pod is created with: see [`Ticket::first`].

@@ -1,11 +1,12 @@
 //! What a workload's recent starts have shown, and the cost that follows from them.
 
-use crate::Millis;
 use crate::cost::Cost;
+use crate::{Millis, Tail};
 
 /// Starts of one workload differ by about this much, and so does our view of them.
 pub(crate) const SPREAD: f64 = 1.25;
 pub const SAMPLES_KEPT: usize = 7;
+pub const TAILS_KEPT: usize = 3;
 /// The most to expect of a start that passed its first probe, however late that came.
 const UNPROBED_COST: f64 = 2000.0;
 /// How far below the usual upper bound a single start may put the cost.
@@ -53,14 +54,27 @@ pub enum Confidence {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Profile {
-    /// Newest first.
+    /// Both newest first.
     pub samples: Vec<Sample>,
+    pub tails: Vec<Tail>,
 }
 
 impl Profile {
     pub(crate) fn add(&mut self, sample: Sample) {
         self.samples.insert(0, sample);
         self.samples.truncate(SAMPLES_KEPT);
+    }
+
+    pub(crate) fn add_tail(&mut self, tail: Tail) {
+        self.tails.insert(0, tail);
+        self.tails.truncate(TAILS_KEPT);
+    }
+
+    /// The middle one, or the longer of two.
+    pub fn tail(&self) -> Option<Tail> {
+        let mut tails = self.tails.clone();
+        tails.sort_by_key(|tail| tail.lasts);
+        tails.get(tails.len() / 2).copied()
     }
 
     fn has_kill(&self) -> bool {
@@ -85,6 +99,8 @@ impl Profile {
             worst: cautious * SPREAD * if self.has_kill() { AFTER_KILL } else { 1.0 },
             wait: middle(|sample| sample.wait as f64)?,
             cores: seen_cores.reduce(f64::max),
+            // A slow tail takes little from any one start.
+            tail: self.tail().map_or(0.0, |tail| tail.cpu as f64 * tail.cores().min(1.0)),
             known: true,
         })
     }

@@ -1,16 +1,21 @@
 //! Every workload's profile: those of running pods, and those that are kept for the next wake.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use crate::cost::Cost;
-use crate::{Labels, MINUTE, Millis, Pod, Profile, Sample};
+use crate::tail::Watch;
+use crate::warmup::LONGEST_WINDOW;
+use crate::{Labels, MINUTE, Millis, Pod, PodId, Profile, Reading, Sample, TAILS_KEPT, Tail};
 
 /// How much costlier a start may have become with a new image or other resources.
 const NEW_VERSION: f64 = 1.5;
 /// How long a profile waits to be stored. Without that nothing would tell us when its workload is gone.
 const UNSTORED_LIFE: Millis = 15 * MINUTE;
+/// Bounds the readings that we ask for. Half of the places are kept for workloads whose tail is in doubt.
+const MOST_WATCHED: usize = 64;
 
 /// A profile with the [`Pod::workload`] whose starts it tells of.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,12 +42,21 @@ struct Live {
     cost: Option<Cost>,
 }
 
+#[derive(Debug)]
+struct Watched {
+    workload: u64,
+    owner: u64,
+    watch: Watch,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Profiles {
     /// By workload, while it has a pod. In a rollout the old version keeps its own.
     live: FxHashMap<u64, Live>,
     /// By owner.
     kept: FxHashMap<u64, Kept>,
+    /// At most one pod of a workload.
+    watched: BTreeMap<PodId, Watched>,
 }
 
 impl Profiles {
@@ -69,7 +83,7 @@ impl Profiles {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.live.is_empty() && self.kept.is_empty()
+        self.live.is_empty() && self.kept.is_empty() && self.watched.is_empty()
     }
 
     /// Whether its workload has a Ready replica on any node.
@@ -86,16 +100,68 @@ impl Profiles {
     }
 
     pub fn learn(&mut self, now: Millis, pod: &Pod, sample: Sample) {
-        let earlier =
-            self.kept_for(pod).map(|kept| &kept.learned).filter(|kept| kept.workload == pod.workload).cloned();
-        let Some(live) = self.live.get_mut(&pod.workload) else { return };
-        live.profile = earlier.map_or_else(|| std::mem::take(&mut live.profile), |earlier| earlier.profile);
-        live.profile.add(sample);
+        self.change(now, pod.workload, pod.owner.filter(|_| pod.is_paced()), |profile| profile.add(sample));
+    }
+
+    /// It is kept beyond the workload's pods only if it has an `owner`.
+    fn change(&mut self, now: Millis, workload: u64, owner: Option<u64>, change: impl FnOnce(&mut Profile)) {
+        let Some(live) = self.live.get_mut(&workload) else { return };
+        let kept = owner.and_then(|owner| self.kept.get(&owner));
+        if let Some(kept) = kept.filter(|kept| kept.learned.workload == workload) {
+            live.profile = kept.learned.profile.clone();
+        }
+        change(&mut live.profile);
         live.cost = live.profile.cost();
-        if let Some(owner) = pod.owner.filter(|_| pod.has_waiter) {
-            let learned = Learned { workload: pod.workload, profile: live.profile.clone() };
-            let is_in_cluster = self.kept.get(&owner).is_some_and(|kept| kept.is_in_cluster);
+        if let Some(owner) = owner {
+            let learned = Learned { workload, profile: live.profile.clone() };
+            let is_in_cluster = kept.is_some_and(|kept| kept.is_in_cluster);
             self.kept.insert(owner, Kept { learned, cost: live.cost, unstored_since: Some(now), is_in_cluster });
+        }
+    }
+
+    pub fn tail(&self, pod: &Pod) -> Option<Tail> {
+        self.kept_for(pod)?.learned.profile.tail()
+    }
+
+    /// The pod has just turned Ready.
+    pub fn watch(&mut self, now: Millis, pod: &Pod) {
+        let Some(owner) = pod.owner.filter(|_| pod.is_paced()) else { return };
+        self.end_watches(now);
+        let known = self.kept_for(pod).map(|kept| &kept.learned).filter(|kept| kept.workload == pod.workload);
+        let known =
+            known.filter(|known| known.profile.tails.len() == TAILS_KEPT).and_then(|known| known.profile.tail());
+        let (most, longest) = match known {
+            Some(tail) => (MOST_WATCHED / 2, (2 * tail.lasts + 2 * MINUTE).min(LONGEST_WINDOW)),
+            None => (MOST_WATCHED, LONGEST_WINDOW),
+        };
+        if self.watched.len() < most && self.watched.values().all(|other| other.workload != pod.workload) {
+            let watched = Watched { workload: pod.workload, owner, watch: Watch::new(now, longest) };
+            self.watched.insert(pod.id.clone(), watched);
+        }
+    }
+
+    pub fn stop_watching(&mut self, pod: &PodId) {
+        self.watched.remove(pod);
+    }
+
+    pub fn watched(&mut self, now: Millis) -> Vec<PodId> {
+        self.end_watches(now);
+        self.watched.keys().cloned().collect()
+    }
+
+    fn end_watches(&mut self, now: Millis) {
+        let ended: Vec<_> = self.watched.extract_if(.., |_, watched| now >= watched.watch.ends).collect();
+        for (_, Watched { workload, owner, watch }) in ended {
+            if let Some(tail) = watch.so_far() {
+                self.change(now, workload, Some(owner), |profile| profile.add_tail(tail));
+            }
+        }
+    }
+
+    pub fn measured(&mut self, now: Millis, pod: &PodId, reading: Reading) {
+        let tail = self.watched.get_mut(pod).and_then(|watched| watched.watch.add(reading));
+        if let Some((tail, watched)) = tail.and_then(|tail| Some((tail, self.watched.remove(pod)?))) {
+            self.change(now, watched.workload, Some(watched.owner), |profile| profile.add_tail(tail));
         }
     }
 

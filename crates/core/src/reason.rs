@@ -21,6 +21,7 @@ pub enum Reason {
     Deadline,
     Paused,
     Manual,
+    Autoscaler,
     #[serde(other)]
     Other,
 }
@@ -39,7 +40,8 @@ impl Reason {
         Self::After,
         Self::Spread,
     ];
-    pub const RELEASES: [Self; 5] = [Self::Room, Self::MaxWait, Self::Deadline, Self::Paused, Self::Manual];
+    pub const RELEASES: [Self; 6] =
+        [Self::Room, Self::MaxWait, Self::Deadline, Self::Paused, Self::Manual, Self::Autoscaler];
 
     /// Completes "held because" or "released because".
     pub fn cause(self) -> &'static str {
@@ -60,6 +62,7 @@ impl Reason {
             Self::Deadline => "it has a deadline of its own",
             Self::Paused => "pacing was paused",
             Self::Manual => "an operator let it go",
+            Self::Autoscaler => "the autoscaler that asked for it might soon have removed it",
             Self::Other => "of a reason that this release doesn't know",
         }
     }

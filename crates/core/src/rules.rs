@@ -2,19 +2,29 @@
 
 mod dependencies;
 mod ledger;
+mod screen;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Labels, Millis, Pod, PodId, Policy, Terms};
-pub(crate) use dependencies::{Dependencies, Unmet};
+use rustc_hash::FxHashMap;
+
+use crate::{Labels, Millis, Pod, PodId, Policy, SECOND, Terms};
+use dependencies::Dependencies;
 pub use ledger::DepartedStart;
-pub(crate) use ledger::{Bid, Ledger, Level, Usage, window};
+use ledger::Ledger;
+pub(crate) use ledger::{Usage, window};
+pub(crate) use screen::{Applicant, Barrier, Bids, HANDOVER, Screen};
+
+/// An autoscaler looks every 15 s, however short its window is.
+const SHORTEST_AUTOSCALER_WAIT: Millis = 15 * SECOND;
 
 #[derive(Debug, Default)]
 pub(crate) struct Rules {
     pub ledgers: BTreeMap<Arc<str>, Ledger>,
     pub dependencies: Dependencies,
+    /// By owner: the scale-down window of an autoscaler that has asked for more than its minimum.
+    pub autoscalers: FxHashMap<u64, Millis>,
     namespaces: BTreeMap<Arc<str>, Labels>,
 }
 
@@ -33,14 +43,21 @@ impl Rules {
         changed
     }
 
-    /// Takes note of a new or changed pod. Only one that has a waiter is under any policy.
+    /// Takes note of a new or changed pod. Only a paced one is under any policy.
     pub fn enrol(&mut self, now: Millis, pod: &Pod) -> Terms {
         let unlabelled = Labels::new();
         let namespace = self.namespaces.get(&pod.id.namespace).unwrap_or(&unlabelled);
         let policies = || self.ledgers.values().map(|ledger| &ledger.policy);
-        let terms = Terms::of(policies().filter(|_| pod.has_waiter), namespace, &pod.labels);
+        let terms = Terms::of(policies().filter(|_| pod.is_paced()), namespace, &pod.labels);
         self.dependencies.enrol(now, pod, namespace, &terms, policies());
         terms
+    }
+
+    /// How long a pod may wait that an autoscaler has asked for. It must be up before the autoscaler's scale-down
+    /// window ends, since a Pending pod is left out of the count. A stated `maxWait` is the operator's last word.
+    pub fn autoscaler_wait(&self, pod: &Pod, terms: &Terms) -> Option<Millis> {
+        let window = *self.autoscalers.get(&pod.owner?).filter(|_| terms.stated_max_wait().is_none())?;
+        Some(((window as f64 * (0.4 + 0.2 * pod.draw())) as Millis).max(SHORTEST_AUTOSCALER_WAIT))
     }
 
     /// Keeps the start of a pod that is gone in the windows of its policies.
@@ -59,7 +76,7 @@ impl Rules {
         }
     }
 
-    pub fn set_bids(&mut self, node: &Arc<str>, mut bids: BTreeMap<Arc<str>, Vec<Bid>>) {
+    pub fn set_bids(&mut self, node: &Arc<str>, mut bids: Bids) {
         for (name, ledger) in &mut self.ledgers {
             ledger.set_bids(node, bids.remove(name).unwrap_or_default());
         }

@@ -12,6 +12,7 @@ use k8s_openapi::api::core::v1::Pod;
 use rampmeter_core::{Labels, Learned, Policy};
 
 use crate::Problem;
+use crate::autoscaling::Autoscaler;
 pub use machine::Machine;
 pub use reader::{KINDS, Reader};
 pub use workload::{Kind, Workload};
@@ -28,6 +29,8 @@ pub struct Inventory {
     pub(crate) policies: Vec<Arc<Policy>>,
     /// By owner.
     pub(crate) profiles: BTreeMap<u64, Learned>,
+    /// By namespace and name.
+    pub(crate) autoscalers: BTreeMap<(String, String), Autoscaler>,
     /// What was passed over or assumed.
     pub notes: Vec<String>,
     pub problems: Vec<Problem>,

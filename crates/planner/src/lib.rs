@@ -3,6 +3,7 @@
 //! Text becomes an [`Inventory`], that becomes a [`Scenario`], and [`simulate`] runs it under one [`Strategy`].
 
 mod advice;
+pub mod autoscaling;
 pub mod duration;
 mod inventory;
 mod manifest;
@@ -13,6 +14,7 @@ pub mod pressure;
 mod report;
 mod scenario;
 mod service;
+mod steering;
 pub mod timers;
 
 pub use advice::{Advice, advise, guess_note, verdict};

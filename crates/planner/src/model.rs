@@ -91,7 +91,11 @@ fn cells(scenario: &Scenario, strategy: Strategy) -> Vec<Vec<Placed>> {
         || (strategy == Strategy::Rampmeter && scenario.policies.iter().any(spans_nodes));
     let count = if is_tied { 1 } else { scenario.machines.len().div_ceil(CELL_NODES) };
     let mut cells = vec![Vec::new(); count];
-    scenario.pods.iter().for_each(|pod| cells[pod.node * count / scenario.machines.len()].push(*pod));
+    let steered = scenario.steered_pods.as_ref().filter(|_| strategy == Strategy::Rampmeter);
+    steered
+        .unwrap_or(&scenario.pods)
+        .iter()
+        .for_each(|pod| cells[pod.node * count / scenario.machines.len()].push(*pod));
     cells
 }
 
@@ -197,6 +201,7 @@ impl<'a> Model<'a> {
         for happening in self.agenda.take_until(self.now) {
             match happening {
                 Happening::Created(pod) => self.created(pod),
+                Happening::Bound(pod) => self.bound(pod),
                 Happening::Arrives(pod) => self.arrives(pod),
                 Happening::WaiterBegins(pod) => self.waiter_begins(pod),
                 Happening::WaiterWakes(pod) => self.waiter_wakes(pod),

@@ -46,20 +46,28 @@ impl<'a> Scheduler<'a> {
 
     /// Returns whether it fits.
     pub fn bind(&mut self, node: usize, requests: Requests) -> bool {
-        let (machine, taken) = (&self.machines[node], &mut self.taken[node]);
+        self.with(node, requests).map(|taken| self.taken[node] = taken).is_some()
+    }
+
+    /// The scheduler's own score for the node, of 100. `None` if the pod doesn't fit.
+    pub fn least_requested(&self, node: usize, requests: Requests) -> Option<f64> {
+        self.with(node, requests).map(|taken| 100.0 - taken.score as f64 / 2e4)
+    }
+
+    fn with(&self, node: usize, requests: Requests) -> Option<Taken> {
+        let (machine, taken) = (&self.machines[node], &self.taken[node]);
         let sum = Requests {
             millicores: taken.requests.millicores.saturating_add(requests.millicores),
             bytes: taken.requests.bytes.saturating_add(requests.bytes),
         };
         let room = machine.allocatable;
         let fits = taken.pods < machine.most_pods && sum.millicores <= room.millicores && sum.bytes <= room.bytes;
-        if fits {
+        fits.then(|| {
             let part = |own: u64, nominal, all: u64| if own == 0 { nominal } else { own } as f64 / all.max(1) as f64;
             let parts = part(requests.millicores, NOMINAL.millicores, room.millicores)
                 + part(requests.bytes, NOMINAL.bytes, room.bytes);
-            *taken = Taken { requests: sum, pods: taken.pods + 1, score: taken.score + 1 + (parts * 1e6) as u64 };
-        }
-        fits
+            Taken { requests: sum, pods: taken.pods + 1, score: taken.score + 1 + (parts * 1e6) as u64 }
+        })
     }
 
     /// The node of each replica that finds one.

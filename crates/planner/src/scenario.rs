@@ -58,6 +58,8 @@ pub struct Scenario {
     pub(crate) services: Vec<Service>,
     /// In the order in which they are created.
     pub(crate) pods: Vec<Placed>,
+    /// The same pods under rampmeter, where a policy steers some of them.
+    pub(crate) steered_pods: Option<Vec<Placed>>,
     /// How many replicas of a service find no node.
     pub(crate) unplaced: BTreeMap<usize, u32>,
     pub(crate) policies: Vec<Arc<Policy>>,
@@ -89,6 +91,7 @@ impl Scenario {
             machines: machines.clone(),
             services: Vec::new(),
             pods: Vec::new(),
+            steered_pods: None,
             unplaced: BTreeMap::new(),
             policies: inventory.policies.clone(),
             profiles: if assumed.hides_costs { BTreeMap::new() } else { inventory.profiles.clone() },
@@ -138,6 +141,7 @@ impl Scenario {
             return Err(ScenarioError::NothingStarts);
         }
         scenario.pods.iter_mut().filter(|pod| pod.starts).zip(0..).for_each(|(pod, number)| pod.number = number);
+        scenario.steer();
         Ok(scenario)
     }
 
@@ -193,7 +197,7 @@ impl Scenario {
         self.starting_services().map(|(service, _)| (service.title.as_str(), service.start.cpu, service.source))
     }
 
-    /// The time that the busiest node's CPU needs for its starts. Nothing can be quicker.
+    /// The time that the busiest node's CPU needs for its starts. Nothing but steering can be quicker.
     pub fn floor(&self) -> Millis {
         let mut work = vec![0; self.machines.len()];
         self.pods

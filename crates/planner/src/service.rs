@@ -1,9 +1,9 @@
 //! A workload as the model runs it: what its start takes, its probes, and how rampmeter would see it.
 
-use k8s_openapi::api::core::v1::{self, Pod};
+use k8s_openapi::api::core::v1::{self, Pod, PodSpec};
 use rampmeter_api::inject::{Image, Surroundings, inject};
-use rampmeter_api::{patience, pod};
-use rampmeter_core::{self as core, DEFAULT_MAX_WAIT, Millis, Terms};
+use rampmeter_api::{patience, pod, steer};
+use rampmeter_core::{self as core, DEFAULT_MAX_WAIT, Millis, Profile, Terms};
 use serde::Serialize;
 
 use crate::{Assumptions, Inventory, Workload};
@@ -95,6 +95,8 @@ pub(crate) struct Service {
     /// As the controller would see a replica, once the webhook has been at it.
     pub pod: core::Pod,
     pub is_ordered: bool,
+    /// Kept only where a policy steers its pods.
+    pub steered_spec: Option<Box<PodSpec>>,
 }
 
 fn injected(pod: &Pod, namespace: &str, terms: &Terms) -> Option<Pod> {
@@ -110,6 +112,7 @@ fn injected(pod: &Pod, namespace: &str, terms: &Terms) -> Option<Pod> {
         foreign_nodes: &[],
         first_ticket: terms.first_ticket(0, DEFAULT_MAX_WAIT),
         min_patience: terms.min_patience(),
+        hold_at: terms.hold_at(),
     };
     let mut object = serde_json::to_value(pod).ok()?;
     json_patch::patch(&mut object, &inject(pod, &around).ok()?).ok()?;
@@ -128,22 +131,23 @@ impl Service {
             Terms::of(&inventory.policies, namespace, plain.metadata.labels.as_ref().unwrap_or(&core::Labels::new()));
         let paced = injected(&plain, &workload.namespace, &terms);
         let mut facts = pod::facts(paced.as_ref().unwrap_or(&plain), jiff::Timestamp::UNIX_EPOCH)?;
-        let learned = facts.owner.and_then(|owner| inventory.profiles.get(&owner)?.profile.cost());
+        let profile = facts.owner.and_then(|owner| Some(&inventory.profiles.get(&owner)?.profile));
+        let (learned, tail) = (profile.and_then(Profile::cost), profile.and_then(Profile::tail));
         let (start, source) = match (facts.declared_cost.or(workload.misplaced_cost), learned) {
             (Some(cpu), _) => (Start::of_one_thread(cpu), Source::Annotation),
             (None, Some(cost)) => {
                 let millicores = (cost.cores.unwrap_or(1.0).max(1.0) * 1000.0) as u64;
-                (
-                    Start { cpu: cost.expected as Millis, wait: cost.wait as Millis, millicores, tail: 0 },
-                    Source::Profile,
-                )
+                let tail = tail.map_or(0, |tail| tail.cpu);
+                (Start { cpu: cost.expected as Millis, wait: cost.wait as Millis, millicores, tail }, Source::Profile)
             }
             (None, None) => (Start::of_one_thread(assumed.startup_cpu), Source::Guess),
         };
         facts.declared_cost = facts.declared_cost.filter(|_| !assumed.hides_costs);
         // The model runs no init container but ours.
         (facts.waiter_is_first, facts.is_deleted) = (true, false);
+        let is_steered = paced.is_some() && terms.steers() && steer::may_steer(workload.spec());
         Some(Self {
+            steered_spec: is_steered.then(|| workload.spec().clone().into()),
             name: workload.name.clone(),
             title: workload.title(),
             start,

@@ -1,7 +1,8 @@
-//! The pods that get no waiter, because they asked not to or because it could harm them.
+//! The pods that get no waiter or gate, because they asked not to or because it could harm them.
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use rampmeter_core::HoldAt;
 
 use super::{Surroundings, container};
 use crate::names::{TICKET_VOLUME, WAITER};
@@ -35,6 +36,8 @@ pub enum Exemption {
     AnnotationsFull,
     #[error("it has a container or volume of the waiter's name")]
     NameTaken,
+    #[error("it was created with a nodeName, and so can't have the scheduling gate that its policy asks for")]
+    HasNode,
 }
 
 /// A Job's deadline runs while its pods are held, and its failure policy also matches init containers' exit codes.
@@ -42,7 +45,17 @@ pub fn job_is_exempt(job: &Job) -> bool {
     job.spec.as_ref().is_some_and(|spec| spec.active_deadline_seconds.is_some() || spec.pod_failure_policy.is_some())
 }
 
-pub(super) fn check(pod: &Pod, spec: &PodSpec, app: &Container, around: &Surroundings) -> Result<(), Exemption> {
+pub(super) fn has_node(spec: &PodSpec) -> bool {
+    spec.node_name.as_ref().is_some_and(|name| !name.is_empty())
+}
+
+pub(super) fn check(
+    pod: &Pod,
+    spec: &PodSpec,
+    app: &Container,
+    hold_at: HoldAt,
+    around: &Surroundings,
+) -> Result<(), Exemption> {
     let is_system = SYSTEM_NAMESPACES.contains(&around.namespace)
         || spec.priority.is_some_and(|priority| priority >= SYSTEM_PRIORITY);
     let is_node_agent = owner(pod).is_some_and(|owner| owner.kind == "DaemonSet")
@@ -60,15 +73,17 @@ pub(super) fn check(pod: &Pod, spec: &PodSpec, app: &Container, around: &Surroun
         && (spec.containers.iter().chain(spec.init_containers.iter().flatten()).any(|c| c.name == WAITER)
             || spec.volumes.iter().flatten().any(|volume| volume.name == TICKET_VOLUME));
 
+    let gets_waiter = hold_at == HoldAt::Node;
     let exemptions = [
         (has_opted_out(pod), Exemption::OptedOut),
         (is_system, Exemption::System),
         (is_node_agent, Exemption::NodeAgent),
-        (is_foreign, Exemption::ForeignNode),
-        (spec.active_deadline_seconds.is_some(), Exemption::Deadline),
-        (tiny_memory, Exemption::TinyMemory),
+        (!gets_waiter && has_node(spec), Exemption::HasNode),
+        (gets_waiter && is_foreign, Exemption::ForeignNode),
+        (gets_waiter && spec.active_deadline_seconds.is_some(), Exemption::Deadline),
+        (gets_waiter && tiny_memory, Exemption::TinyMemory),
         (annotations > ANNOTATION_ROOM, Exemption::AnnotationsFull),
-        (name_taken, Exemption::NameTaken),
+        (gets_waiter && name_taken, Exemption::NameTaken),
     ];
     exemptions.into_iter().find(|&(applies, _)| applies).map_or(Ok(()), |(_, exemption)| Err(exemption))
 }

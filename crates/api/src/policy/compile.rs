@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use kube::ResourceExt;
 use kube::core::{DeserializeGuard, Selector, SelectorExt};
-use rampmeter_core::{self as core, Labels, MINUTE, Millis, Policy, SECOND};
+use rampmeter_core::{self as core, HoldAt, Labels, MINUTE, Millis, Policy, SECOND};
 
 use super::{Duration, LabelSelector, Limits, Quantity, StartPolicy};
 use crate::quantity::Amount;
@@ -106,6 +106,12 @@ pub fn compile(stored: &DeserializeGuard<StartPolicy>) -> Result<Policy, Unusabl
             pods: selector(&within("podSelector"), &own.pod_selector)?,
         })
     });
+    let hold_at = match spec.hold_at.as_deref() {
+        None | Some("Node") => HoldAt::Node,
+        Some("Scheduling") if spec.per_node.is_none() => HoldAt::Scheduling,
+        Some("Scheduling") => return Err(unusable("spec.perNode", "it can't be used with holdAt: Scheduling")),
+        Some(other) => return Err(unusable("spec.holdAt", format!("{other:?} is neither Node nor Scheduling"))),
+    };
     Ok(Policy {
         name: stored.name_any().into(),
         namespaces: optional("spec.namespaceSelector", &spec.namespace_selector, selector)?,
@@ -117,5 +123,7 @@ pub fn compile(stored: &DeserializeGuard<StartPolicy>) -> Result<Policy, Unusabl
         spread: spec.spread.as_ref().map_or(Ok(0), |text| duration("spec.spread", text, 0..=DAY))?,
         max_wait: optional("spec.maxWait", &spec.max_wait, long_duration)?,
         min_patience: optional("spec.minPatience", &spec.min_patience, long_duration)?,
+        hold_at,
+        steer: spec.steer == Some(true),
     })
 }

@@ -69,7 +69,7 @@ async fn try_all(Samples { own, plain }: Samples, create: impl AsyncFn(&Pod) -> 
 
 async fn try_one(mut pod: Pod, create: &impl AsyncFn(&Pod) -> kube::Result<Pod>) -> Outcome {
     match create(&pod).await {
-        Ok(admitted) if pod::waiter(&admitted).is_some() => Outcome::Injected,
+        Ok(admitted) if pod::waiter(&admitted).is_some() || pod::is_gated(&admitted) => Outcome::Injected,
         Ok(_) => Outcome::NotInjected,
         // Admission answers 403 too, so only the wording tells that it was the authorizer.
         Err(kube::Error::Api(status)) if status.is_forbidden() && status.message.contains("cannot create resource") => {

@@ -20,6 +20,7 @@ pub enum Check {
     Waiters,
     Costs,
     Probes,
+    Autoscalers,
     Stampede,
 }
 

@@ -52,6 +52,7 @@ pub fn survey() -> Survey {
         other_pods: Ok(()),
         deployments: Ok(Vec::new()),
         stateful_sets: Ok(Vec::new()),
+        autoscalers: Ok(Vec::new()),
         profiles: Ok(Vec::new()),
         limit_ranges: Ok(Vec::new()),
     }

@@ -26,7 +26,7 @@ pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
 }
 
 fn judge(survey: &Survey, node: &NodeStarts) -> Option<Finding> {
-    let unpaced: Vec<_> = node.staying().filter(|start| start.is_at_risk && pod::waiter(start.pod).is_none()).collect();
+    let unpaced: Vec<_> = node.staying().filter(|start| start.is_at_risk && !pod::is_paced(start.pod)).collect();
     if node.is_stampeding() {
         let killed = count(node.killed().count(), "pod");
         let message = format!("{killed} are being killed by their probes while starts share the CPU.");

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::{LimitRange, Namespace, Node, Pod};
 use kube::api::{GetParams, ListParams};
 use kube::core::{DeserializeGuard, Request};
@@ -41,6 +42,7 @@ pub struct Survey {
     pub other_pods: Read<()>,
     pub deployments: Read<Vec<Deployment>>,
     pub stateful_sets: Read<Vec<StatefulSet>>,
+    pub autoscalers: Read<Vec<HorizontalPodAutoscaler>>,
     pub limit_ranges: Read<Vec<LimitRange>>,
     pub profiles: Read<Vec<DeserializeGuard<StartProfile>>>,
 }
@@ -86,6 +88,7 @@ impl Survey {
             deployments,
             stateful_sets,
             limit_ranges,
+            autoscalers: list_in(client, scope.as_deref(), all()).await,
             profiles: list_in(client, scope.as_deref(), all()).await,
             scope,
         })

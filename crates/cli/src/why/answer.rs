@@ -1,6 +1,9 @@
 //! The answer to `why`, in words and as JSON.
 
-use rampmeter_core::{Millis, NodeOutlook, Order, Pod, PodId, Reason, Report, Stage, Ticket, Went};
+use rampmeter_api::names::GATE;
+use rampmeter_core::{
+    Gate, Millis, NodeOutlook, Order, Pod, PodId, QueuedPod, Reason, Report, SECOND, Stage, Ticket, Went,
+};
 use rampmeter_planner::duration;
 use serde::Serialize;
 
@@ -48,7 +51,15 @@ fn listing(title: &str, names: &[String]) -> String {
 }
 
 fn waited(pod: &Pod) -> Millis {
-    if let Stage::Waiting { age, .. } = pod.stage { age } else { 0 }
+    match (pod.gate, pod.stage) {
+        (Gate::Closed { age_seconds, .. }, _) => Millis::from(age_seconds) * SECOND,
+        (_, Stage::Waiting { age, .. }) => age,
+        _ => 0,
+    }
+}
+
+fn way_out(pod: &Pod) -> String {
+    format!("To let it go now: rampmeter release {} -n {}", pod.id.name, pod.id.namespace)
 }
 
 impl Answer {
@@ -99,6 +110,40 @@ impl Answer {
             .with_note(report.held_for.map(|reason| format!("Until then: {}.", reason.cause())))
     }
 
+    pub fn lifted(pod: &Pod) -> Self {
+        let ticket = pod.ticket.as_ref().filter(|ticket| ticket.order == Order::Go);
+        let reason = ticket.and_then(|ticket| ticket.reason);
+        let cause = reason.map_or("someone else removed it", Reason::cause);
+        let state = if pod.node.is_some() { State::Gone } else { State::Released };
+        let held_for = ticket.and_then(|ticket| ticket.held_for);
+        Self { reason, ..Self::new(pod, state, &format!("had its scheduling gate lifted, because {cause}.")) }
+            .with_note(held_for.map(|reason| format!("Until then: {}.", reason.cause())))
+            .with_note(pod.node.is_none().then(|| "It has no node yet, which is up to the scheduler.".into()))
+    }
+
+    /// `None` if it is not in the queue.
+    pub fn gated(pod: &Pod, queue: &[QueuedPod]) -> Option<Self> {
+        let place = queue.iter().position(|queued| queued.pod == pod.id)?;
+        let (hold, time) = (&queue[place].hold, duration::text(waited(pod)));
+        let ahead: Vec<_> = queue[..place].iter().map(|queued| full_name(&queued.pod)).collect();
+        let expected = hold.awaited.is_none().then_some(hold.expected.max(1));
+        let cause = if hold.policy.is_some() { hold.cause() } else { "no controller has lifted it yet".into() };
+        let turn = match expected {
+            None => "It goes once that is Ready, or when maxWait is over.".into(),
+            _ if hold.policy.is_none() => "No policy keeps it. If it stays, try `rampmeter doctor`.".into(),
+            Some(time) => format!("It should go in about {}.", duration::text(time)),
+        };
+        let first = format!("has been held by the scheduling gate {GATE} for {time}, because {cause}.");
+        Some(Self {
+            reason: Some(hold.reason),
+            policy: hold.policy.as_deref().map(String::from),
+            expected_seconds: expected.map(duration::seconds),
+            waited_seconds: Some(duration::seconds(waited(pod))),
+            ahead: ahead.clone(),
+            ..Self::new(pod, State::Held, &[first, listing("Ahead of it", &ahead), turn, way_out(pod)].join("\n"))
+        })
+    }
+
     /// `None` if it is not in the node's queue.
     pub fn held(pod: &Pod, node: &NodeOutlook) -> Option<Self> {
         let place = node.queue.iter().position(|queued| queued.pod == pod.id)?;
@@ -124,7 +169,7 @@ impl Answer {
             listing("Starting there", &starting),
             listing("Ahead of it", &ahead),
             turn,
-            format!("To let it go now: rampmeter release {} -n {}", pod.id.name, pod.id.namespace),
+            way_out(pod),
         ];
         Some(Self {
             reason: Some(hold.reason),

@@ -10,7 +10,7 @@ use kube::{Api, Client, ResourceExt};
 use rampmeter_api::inject::{Image, Surroundings, inject, job_is_exempt};
 use rampmeter_api::names::{ENABLED, INSTALLATION, OBSERVE, PACING, PAUSED};
 use rampmeter_api::{node, pod};
-use rampmeter_core::{DEFAULT_MAX_WAIT, Ticket};
+use rampmeter_core::{DEFAULT_MAX_WAIT, HoldAt, Ticket};
 
 use crate::cluster::{self, explain, is_forbidden};
 
@@ -53,6 +53,7 @@ async fn exemption(client: &Client, object: &Pod, home: &str) -> Result<Option<S
         foreign_nodes: &foreign_nodes,
         first_ticket: Ticket::first(0, DEFAULT_MAX_WAIT),
         min_patience: None,
+        hold_at: HoldAt::Node,
     };
     // The webhook saw it before it had a node.
     let mut unscheduled = object.clone();
@@ -82,8 +83,8 @@ pub async fn cause(client: &Client, object: &Pod) -> Result<String> {
         Some(Some(ENABLED)) if webhooks.annotations().get(PAUSED).is_some_and(|value| value == "true") => {
             "pacing is paused until `rampmeter resume`".into()
         }
-        Some(Some(ENABLED)) => "it was created before its namespace was labelled, or while rampmeter was down or not \
-                                injecting. `rampmeter doctor` tells whether its replacement would be paced"
+        Some(Some(ENABLED)) => "it was created before its namespace was labelled, while rampmeter was down or not \
+                                injecting, or with a nodeName under holdAt: Scheduling. `rampmeter doctor` tells whether its replacement would be paced"
             .into(),
         Some(_) => format!("its namespace is not labelled. To pace new pods, run `{label}`"),
     })

@@ -13,6 +13,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{CertificateError, RootCertStore};
 
+use crate::autoscaling::AnyCertificate;
+
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const VALIDITY: Duration = DAY.saturating_mul(365);
 const RENEW_BEFORE: Duration = DAY.saturating_mul(60);
@@ -63,6 +65,11 @@ impl Identity {
 
     /// `None` unless a client would accept it for `host`, from `now` until well into the future.
     pub fn server_config(&self, host: &str, now: SystemTime) -> Option<Arc<rustls::ServerConfig>> {
+        self.config_for_clients(host, now, false)
+    }
+
+    /// With `asks`, clients may show a certificate of their own.
+    pub fn config_for_clients(&self, host: &str, now: SystemTime, asks: bool) -> Option<Arc<rustls::ServerConfig>> {
         for time in [now, now + RENEW_BEFORE] {
             verify_certificate(&self.certificate, host, time).ok()?;
         }
@@ -70,13 +77,16 @@ impl Identity {
         let key = PrivateKeyDer::from_pem_slice(&self.key).ok()?;
         let builder =
             rustls::ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().ok()?;
-        let config = builder.with_no_client_auth().with_single_cert(vec![certificate], key);
-        config.ok().map(Arc::new)
+        let builder = match asks {
+            true => builder.with_client_cert_verifier(Arc::new(AnyCertificate::default())),
+            false => builder.with_no_client_auth(),
+        };
+        builder.with_single_cert(vec![certificate], key).ok().map(Arc::new)
     }
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is small, and kube uses it too")]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

@@ -1,15 +1,14 @@
 //! One pod on a node: where it is on its way to Ready, and the ticket that it has or is about to get.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use super::standing::Standing;
 use crate::cost::Cost;
 use crate::forecast::Job;
+use crate::jitter::doubled;
+use crate::pod::fingerprint;
 use crate::share::Budget;
 use crate::start::{LONG_STATUS_LAG, Start, time_allowed};
 use crate::ticket::{LONGEST_HOLD, POLICY_HOLD};
-use crate::waiter::LONGEST_MAX_WAIT;
-use crate::{MINUTE, Millis, Order, Pod, Reason, SECOND, Stage, Terms, Ticket};
+use crate::{MINUTE, Millis, Order, Pod, Reason, SECOND, Share, Stage, Tail, Terms, Ticket};
 
 /// An app that isn't running this long after its waiter left is waiting for its image.
 const LONGEST_LAUNCH: Millis = 4 * SECOND;
@@ -18,7 +17,6 @@ const LONGEST_PULL: Millis = 30 * MINUTE;
 const LONGEST_ANSWER: Millis = 30 * SECOND;
 /// How long a pod takes to be set up when nothing holds it up, such as a volume or our own image.
 const USUAL_SETUP: Millis = 5 * SECOND;
-const MOST_DOUBLINGS: u32 = 6;
 /// Covers a ticket's way to the waiter, with room for one failed write.
 const RENEWAL_MARGIN: Millis = 5 * SECOND;
 
@@ -77,6 +75,8 @@ pub(super) struct Entry {
     pub failed_starts: u32,
     /// Its last start shared the CPU and has not been followed by Ready.
     pub was_crowded: bool,
+    /// Set as it turns Ready. Boxed, since few pods have one.
+    pub tail: Option<Box<Tail>>,
 }
 
 impl Entry {
@@ -105,6 +105,7 @@ impl Entry {
             explained: false,
             failed_starts: 0,
             was_crowded: false,
+            tail: None,
         }
     }
 
@@ -114,7 +115,7 @@ impl Entry {
             (true, false) if self.is_queued() => self.left_queue = now,
             _ => {}
         }
-        (self.phase, self.phase_since) = (phase, now);
+        (self.phase, self.phase_since, self.tail) = (phase, now, None);
         (self.explained, self.missed_early_release) = (false, false);
     }
 
@@ -142,7 +143,7 @@ impl Entry {
         self.replace_ticket(now, self.pod.ticket.clone());
         // The old hold has run for a time that we no longer know, so it is due for renewal.
         (self.ticket_since, self.unconfirmed) = (0, false);
-        self.retry_at = self.retry_at.max(now + (pause << self.failed_writes.min(MOST_DOUBLINGS)));
+        self.retry_at = self.retry_at.max(now + doubled(pause, self.failed_writes));
         self.failed_writes += u32::from(pause > 0);
         self.failed_writes == 1
     }
@@ -182,10 +183,8 @@ impl Entry {
         matches!(self.pod.stage, Stage::Waiting { run: 1.., .. })
     }
 
-    /// A rate lengthens only the default.
     pub fn max_wait(&self, default: Millis) -> Millis {
-        let by_rate = if self.terms.stated_max_wait().is_none() { self.rate_needs } else { 0 };
-        self.terms.max_wait(default).max(by_rate).min(LONGEST_MAX_WAIT)
+        self.terms.max_wait_under_rate(default, self.rate_needs)
     }
 
     /// Since when the waiter has had its present ticket, as far as we know.
@@ -268,14 +267,12 @@ impl Entry {
         Some(self.future_job(left, begins.saturating_sub(now).max(1)))
     }
 
-    /// Uniform on `[0, 1)`, and the same for every controller that looks at this pod.
-    pub fn draw(&self) -> f64 {
-        (fingerprint(&self.pod.id) >> 11) as f64 / (1u64 << 53) as f64
+    /// What it still burns after Ready, by its workload's known tail.
+    pub fn tail_job(&self, now: Millis) -> Option<Job> {
+        let tail = self.tail.as_deref().filter(|_| matches!(self.phase, Phase::Settled))?;
+        let cpu = (self.phase_since + tail.lasts).checked_sub(now)? as f64 * tail.cores();
+        let share = Share { limit_millicores: Some((tail.cores() * 1000.0) as u64), ..self.pod.share };
+        let left = Cost { expected: cpu, cautious: cpu, worst: cpu, known: true, ..Cost::default() };
+        (cpu > 0.0).then_some(Job { share, begins: 0.0, left, time_allowed: None, may_be_waiting: false })
     }
-}
-
-fn fingerprint(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }

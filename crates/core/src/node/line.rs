@@ -3,10 +3,10 @@
 use super::Node;
 use super::entry::Phase;
 use super::queue::{self, Queued};
-use super::screen::{self, Bids};
+use super::screen;
 use super::traffic::Traffic;
 use crate::profiles::Profiles;
-use crate::rules::Rules;
+use crate::rules::{Bids, Rules};
 use crate::{Hold, Millis, NodeOutlook, QueuedPod, Reason};
 
 pub(super) struct Line {
@@ -17,7 +17,7 @@ pub(super) struct Line {
 
 impl Line {
     pub fn of(node: &Node, now: Millis, rules: &Rules) -> Self {
-        let (mut queue, traffic) = (queue::order(node, now), Traffic::of(node, now));
+        let (mut queue, traffic) = (queue::order(node, now, rules), Traffic::of(node, now));
         let bids = screen::apply(node, now, rules, &traffic, &mut queue);
         Self { queue, traffic, bids }
     }

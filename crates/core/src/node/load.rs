@@ -1,8 +1,8 @@
-//! What waiters' reports tell of a node's load. They are our only view of its CPU.
+//! What waiters' reports, and readings where the cluster has them, tell of a node's load.
 
 use super::Node;
 use super::entry::{Entry, Phase};
-use crate::{MINUTE, Millis, Patience, Report};
+use crate::{MINUTE, Millis, Patience, Reading, Report};
 
 /// Setting up a few containers doesn't fill the CPU for this long.
 const TELLING_SATURATION: Millis = 400;
@@ -55,6 +55,17 @@ impl OtherWork {
 }
 
 impl Node {
+    /// Only a window with no start in it shows the other work.
+    pub fn measured(&mut self, reading: Reading) {
+        let has_begun = |entry: &Entry| entry.start().is_some_and(|start| start.was_active(reading.ended));
+        let other = &mut self.other_work;
+        let is_plain = other.last_start_ended < reading.began() && !self.entries.iter().any(has_begun);
+        if is_plain && reading.ended > other.cores_seen {
+            (other.cores, other.cores_seen) = (reading.millicores as f64 / 1000.0, reading.ended);
+            other.last_report = other.last_report.max(Some(reading.ended));
+        }
+    }
+
     pub(super) fn seen_load(&mut self, time: Millis, report: Report) {
         self.other_work.last_report = Some(time);
         let Some(busy_millicores) = report.busy_millicores else { return };

@@ -6,9 +6,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Node;
 use super::entry::{Entry, Phase};
-use super::screen::Barrier;
 use super::traffic::Traffic;
 use crate::forecast::Job;
+use crate::rules::{Barrier, Rules};
 use crate::{MINUTE, Millis, SECOND};
 
 /// How many pods behind one that doesn't fit are tried in its stead.
@@ -57,10 +57,10 @@ fn take_turns(line: &mut [Place], node: &Node, group: impl Fn(&Entry) -> u64) {
     line.sort_by_key(|place| (place.due, place.entry.pod.created));
 }
 
-/// Higher priority first. Then pods with idle tickets, which may be leaving already, and starts that the wake's end
-/// hangs on. Then workloads take turns, and so do namespaces, except that replicas of an unknown workload let one of
-/// their number show the cost.
-pub(super) fn order(node: &Node, now: Millis) -> Vec<Queued> {
+/// Higher priority first. Then pods with idle tickets, which may be leaving already, pods that an autoscaler has asked
+/// for, and starts that the wake's end hangs on. Then workloads take turns, and so do namespaces, except that replicas
+/// of an unknown workload let one of their number show the cost.
+pub(super) fn order(node: &Node, now: Millis, rules: &Rules) -> Vec<Queued> {
     let queued = || node.entries.iter().enumerate().filter(|(_, entry)| entry.is_queued());
     let is_held = |entry: &Entry| matches!(entry.phase, Phase::Held);
     // Such releases could add up while a node pulls our image, and all be obeyed when it arrives.
@@ -102,7 +102,11 @@ pub(super) fn order(node: &Node, now: Millis) -> Vec<Queued> {
         // In whole seconds, so that equal starts keep their turns.
         Reverse(if leaves_room && alone >= CRITICAL_PART * span { alone as Millis / SECOND } else { 0 })
     };
-    let rank = |place: &Place| (!place.can_go, Reverse(place.entry.pod.priority), idle_turn(place.entry));
+    let rank = |&Place { entry, can_go, .. }: &Place| {
+        // With no Ready replica it is a wake, and the autoscaler has no load to answer.
+        let is_asked_for = entry.is_serving && rules.autoscaler_wait(&entry.pod, &entry.terms).is_some();
+        (!can_go, Reverse(entry.pod.priority), idle_turn(entry), !is_asked_for)
+    };
     line.sort_by_cached_key(|place| (rank(place), urgency(place.entry), !is_held(place.entry)));
     if line.iter().any(|place| !place.entry.cost.known) {
         line.sort_by_cached_key(|place| {

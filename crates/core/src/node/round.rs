@@ -52,8 +52,11 @@ pub(super) fn run(
         }
         // Each release changes the order, the limits and the forecast.
         let line = Line::of(node, now, rules);
-        if let Some(index) = next_to_go(node, now, &line) {
-            office.release(&mut node.entries[line.queue[index].index], Reason::Room);
+        let next = next_to_go(node, now, &line).map(|index| (index, Reason::Room));
+        if let Some((index, reason)) =
+            next.or_else(|| Some((due_for_autoscaler(node, now, rules, &line)?, Reason::Autoscaler)))
+        {
+            office.release(&mut node.entries[line.queue[index].index], reason);
             node.last_release = now;
             continue;
         }
@@ -99,7 +102,7 @@ fn release_regardless(node: &mut Node, settings: Settings, office: &mut Office) 
         let (held_for, max_wait) = (now.saturating_sub(entry.phase_since), entry.max_wait(settings.max_wait));
         let overdue = matches!(entry.phase, Phase::Held)
             && held_for >= max_wait
-            && held_for >= jitter::wide(max_wait, entry.draw());
+            && held_for >= jitter::wide(max_wait, entry.pod.draw());
         let reason = [
             (is_manual, Reason::Manual),
             (settings.paused, Reason::Paused),
@@ -169,15 +172,23 @@ fn next_to_go(node: &mut Node, now: Millis, Line { traffic, queue, .. }: &Line) 
         .map(|(index, _, _)| index)
 }
 
+/// Such a pod goes whether or not the CPU is fed. Where it doesn't fit, one goes now and then all the same.
+fn due_for_autoscaler(node: &Node, now: Millis, rules: &Rules, Line { traffic, queue, .. }: &Line) -> Option<usize> {
+    queue.iter().position(|queued| {
+        let entry = &node.entries[queued.index];
+        let is_due =
+            rules.autoscaler_wait(&entry.pod, &entry.terms).is_some_and(|wait| now >= entry.joined_queue + wait);
+        let fits = || traffic.has_room_for(entry.future_job(entry.cost, node.latency.begins()));
+        queued.can_go && is_due && (now >= node.last_release + STALL || fits())
+    })
+}
+
 fn keep_waiting(node: &mut Node, line: &Line, office: &mut Office) {
     let turns = idle::turns(node, office.now, &line.traffic, &line.queue);
     for (place, (queued, hold)) in line.queue.iter().zip(line.holds(node)).enumerate() {
         let entry = &mut node.entries[queued.index];
-        if let Some(barrier) = queued.barrier.as_ref().filter(|barrier| barrier.rate_needs > 0) {
-            // In whole minutes, so that it seldom changes.
-            let needs = office.now.saturating_sub(entry.joined_queue) + barrier.rate_needs;
-            entry.rate_needs = entry.rate_needs.max(needs.next_multiple_of(MINUTE) + MINUTE);
-        }
+        let waited = office.now.saturating_sub(entry.joined_queue);
+        entry.rate_needs = entry.rate_needs.max(queued.barrier.as_ref().map_or(0, |own| own.whole_rate_needs(waited)));
         office.keep_waiting(entry, turns.get(&place).map_or(Order::Hold, |&turn| Order::Idle { turn }), hold);
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::Node;
 use super::entry::{Entry, Phase};
 use crate::rules::{Usage, window};
-use crate::{MINUTE, Millis, Stage};
+use crate::{Gate, MINUTE, Millis, Stage};
 
 /// One that is not Ready by then, nor by its patience, is broken or is waiting for a peer that we hold.
 const LONGEST_START: Millis = 5 * MINUTE;
@@ -31,7 +31,13 @@ impl Entry {
     /// `began` is the latest that a running app can have begun. A restart in place is no new start.
     pub fn update_standing(&mut self, now: Millis, began: Millis) {
         let has_yet_to_run = matches!(self.standing, Standing::Waiting | Standing::Left { .. });
+        let is_lifted = self.pod.gate == Gate::Lifted;
         match self.pod.stage {
+            // A lifted gate is a waiter that has left, and it doesn't come back with a reboot.
+            Stage::Preparing | Stage::Initializing { .. } if is_lifted && self.standing == Standing::Waiting => {
+                self.standing = Standing::Left { at: now };
+            }
+            Stage::Preparing if is_lifted => {}
             Stage::Preparing | Stage::Waiting { .. } => self.standing = Standing::Waiting,
             Stage::Running { .. } if has_yet_to_run => {
                 (self.standing, self.app_began) = (Standing::Running { since: began }, Some(began));

@@ -19,6 +19,7 @@ impl Node {
         profiles: &mut Profiles,
     ) -> Option<Notice> {
         let entry = &mut self.entries[index];
+        profiles.stop_watching(&entry.pod.id);
         if !entry.phase.is_before_release() {
             end_start(entry, now, profiles);
         }
@@ -75,6 +76,7 @@ impl Node {
                 profiles.learn(now, &entry.pod, sample);
             }
             entry.enter(now, Phase::Settled);
+            entry.tail = profiles.tail(&entry.pod).filter(|tail| tail.cpu > 0).map(Box::new);
             self.other_work.start_ended(now, took, entry.pod.patience);
         }
         (entry.failed_starts, entry.was_crowded) = (0, false);

@@ -8,7 +8,7 @@ use crate::{Action, DEFAULT_MAX_WAIT, Hold, MINUTE, Millis, Notice, Order, Reaso
 const SHORTEST_HOLD: Millis = 15 * SECOND;
 const LONGEST_HOLD: Millis = 5 * MINUTE;
 /// A shorter hold is not worth an Event.
-const EXPLAIN_AFTER: Millis = 3 * SECOND;
+pub(crate) const EXPLAIN_AFTER: Millis = 3 * SECOND;
 /// A longer `maxWait` is worth a write of its own only when the one on the ticket is this near.
 const MAX_WAIT_MARGIN: Millis = 30 * SECOND;
 

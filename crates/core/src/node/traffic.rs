@@ -25,6 +25,8 @@ pub(super) struct Traffic {
     pulling: Vec<Job>,
     /// Those of them that have not been at it for long.
     pub newly_pulling: Vec<Job>,
+    /// What Ready pods still burn. It takes room, and feeds nothing that a wake waits for.
+    tails: Vec<Job>,
     images_awaited: Vec<u64>,
     /// Some pod on the node runs these, so they need no pull.
     pub images_present: Vec<u64>,
@@ -55,6 +57,7 @@ impl Traffic {
             coming: Vec::new(),
             pulling: Vec::new(),
             newly_pulling: Vec::new(),
+            tails: node.entries.iter().filter_map(|entry| entry.tail_job(now)).collect(),
             images_present: images_in_use,
             images_awaited,
             untimed: Vec::new(),
@@ -102,7 +105,7 @@ impl Traffic {
     /// The same with only a `part` of the budget.
     pub fn has_room_on(&self, part: f64, job: Job) -> bool {
         let budget = Budget { cores: self.budget.cores * part, ..self.budget };
-        is_safe(budget, &[&self.running[..], &self.coming, &self.pulling].concat(), job)
+        is_safe(budget, &[&self.running[..], &self.coming, &self.pulling, &self.tails].concat(), job)
     }
 
     pub fn waits_for_image(&self, entry: &Entry) -> bool {

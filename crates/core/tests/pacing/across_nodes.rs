@@ -5,20 +5,20 @@ use rampmeter_core::{Action, DEFAULT_MAX_WAIT, Limits, MINUTE, Millis, Order, Pa
 use crate::model::Model;
 use crate::policies::{after, at_most, quick, rate};
 
-const START: Millis = 60 * MINUTE;
-const READY: Stage = Stage::Running { run: 0, age: 0, ready_after: Some(0) };
+pub const START: Millis = 60 * MINUTE;
+pub const READY: Stage = Stage::Running { run: 0, age: 0, ready_after: Some(0) };
 
-fn held(name: &str, node: &str, priority: i32) -> Pod {
+pub fn held(name: &str, node: &str, priority: i32) -> Pod {
     let mut pod = Model::new(1, &[quick(1)], 0).pod(0);
     (pod.id.name, pod.id.uid) = (name.into(), name.into());
     Pod { node: Some(node.into()), priority, stage: Stage::Waiting { run: 0, age: 0 }, ..pod }
 }
 
-fn cluster(limits: Limits) -> Policy {
+pub fn cluster(limits: Limits) -> Policy {
     Policy { name: "all".into(), cluster: limits, ..Policy::default() }
 }
 
-fn listed(policy: Policy, pods: &[Pod]) -> Pacer {
+pub fn listed(policy: Policy, pods: &[Pod]) -> Pacer {
     let mut pacer = Pacer::new(DEFAULT_MAX_WAIT);
     pacer.policy_changed(START, policy.into());
     pods.iter().for_each(|pod| drop(pacer.pod_changed(START, None, pod.clone())));
@@ -27,10 +27,12 @@ fn listed(policy: Policy, pods: &[Pod]) -> Pacer {
 }
 
 /// The pods that are allowed to leave within two seconds from `from`.
-fn released(pacer: &mut Pacer, from: Millis) -> Vec<String> {
+pub fn released(pacer: &mut Pacer, from: Millis) -> Vec<String> {
     let actions = (from..from + 2 * SECOND).step_by(50).flat_map(|now| pacer.decide(now));
     let name = |action| match action {
-        Action::Write { pod, ticket } if ticket.order != Order::Hold => Some(pod.name.to_string()),
+        Action::Write { pod, ticket } | Action::Lift { pod, ticket } if ticket.order != Order::Hold => {
+            Some(pod.name.to_string())
+        }
         _ => None,
     };
     actions.filter_map(name).collect()
@@ -89,5 +91,16 @@ fn a_dependency_counts_while_it_has_no_node_but_not_in_another_namespace_or_whil
     {
         let mut pacer = listed(after(Some(1), 0), &[database, backend.clone()]);
         assert_eq!(released(&mut pacer, START + 30 * SECOND).is_empty(), holds);
+    }
+}
+
+#[test]
+fn a_pod_that_an_autoscaler_asked_for_goes_within_its_window_unless_a_policy_states_max_wait() {
+    for (max_wait, goes) in [(None, true), (Some(60 * MINUTE), false)] {
+        let pods = [Pod { stage: READY, ..held("first", "a", 0) }, Pod { owner: Some(7), ..held("asked", "a", 0) }];
+        let mut pacer = listed(Policy { max_wait, ..cluster(rate(1, 30 * MINUTE)) }, &pods);
+        pacer.autoscaler_changed(7, Some(5 * MINUTE));
+        assert!(released(&mut pacer, START + MINUTE).is_empty());
+        assert_eq!(released(&mut pacer, START + 3 * MINUTE).len(), usize::from(goes));
     }
 }

@@ -1,6 +1,7 @@
 //! Whole wakes on a virtual clock.
 
 mod across_nodes;
+mod before_nodes;
 mod faults;
 mod learning;
 mod model;

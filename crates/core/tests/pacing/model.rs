@@ -143,6 +143,7 @@ impl Model {
                     has_deadline: false,
                     has_waiter: true,
                     waiter_is_first: true,
+                    gate: Gate::None,
                     ticket: ticket.clone(),
                     report: None,
                     stage: Stage::Preparing,

@@ -1,9 +1,9 @@
 //! A node, as far as placing pods and running them needs it.
 
-use k8s_openapi::api::core::v1::{Node, NodeSpec, PodSpec, Taint};
+use k8s_openapi::api::core::v1::{Node, PodSpec};
 use rampmeter_api::node::Landing;
 use rampmeter_api::resources::amount;
-use rampmeter_core::{Labels, Requests};
+use rampmeter_core::Requests;
 
 const USUAL_POD_LIMIT: u32 = 110;
 
@@ -32,19 +32,15 @@ impl Machine {
         let status = node.status.as_ref()?;
         let has =
             |resource| amount(status.allocatable.as_ref(), resource).or(amount(status.capacity.as_ref(), resource));
-        let NodeSpec { taints, unschedulable, .. } = node.spec.clone().unwrap_or_default();
-        let repels = |taint: &Taint| taint.effect != "PreferNoSchedule";
-        let (name, labels): (String, Labels) =
-            (node.metadata.name.clone()?, node.metadata.labels.clone().unwrap_or_default());
         Some(Self {
             allocatable: Requests {
                 millicores: Some(has("cpu")?.millis()).filter(|&millicores| millicores > 0)?,
                 bytes: has("memory")?.units(),
             },
             most_pods: has("pods").map_or(USUAL_POD_LIMIT, |pods| u32::try_from(pods.units()).unwrap_or(u32::MAX)),
-            landing: Some(Landing::new(name.clone(), labels, taints.into_iter().flatten().filter(repels).collect())),
-            name,
-            is_cordoned: unschedulable == Some(true),
+            landing: Some(Landing::of(node)),
+            name: node.metadata.name.clone()?,
+            is_cordoned: node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),
         })
     }
 }

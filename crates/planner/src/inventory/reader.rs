@@ -18,10 +18,11 @@ use serde_json::Value;
 use super::admission::Admission;
 use super::{Inventory, Kind, Machine, Workload};
 use crate::Problem;
+use crate::autoscaling::Autoscaler;
 use crate::manifest::{self, refuse_template, typed, unknown_field};
 
 /// Everything that is read: its API version, kind and plural, and whether it has a namespace.
-pub const KINDS: [(&str, &str, &str, bool); 16] = [
+pub const KINDS: [(&str, &str, &str, bool); 17] = [
     ("v1", "Node", "nodes", false),
     ("v1", "Namespace", "namespaces", false),
     ("v1", "LimitRange", "limitranges", true),
@@ -37,6 +38,7 @@ pub const KINDS: [(&str, &str, &str, bool); 16] = [
     ("batch/v1", "Job", "jobs", true),
     ("batch/v1", "CronJob", "cronjobs", true),
     ("v1", "Pod", "pods", true),
+    ("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers", true),
     ("metrics.k8s.io/v1beta1", "PodMetrics", "pods", true),
 ];
 
@@ -125,6 +127,10 @@ impl Reader {
             let [namespace, name] = ["namespace", "name"].map(|field| object["metadata"][field].as_str());
             let namespace = namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
             let message = format!("{kind} {namespace}{}: {fault}", name.unwrap_or("with no name"));
+            // The plan of a wake doesn't rest on it.
+            if kind == "HorizontalPodAutoscaler" {
+                return self.inventory.notes.push(format!("{origin}: {message}. It is left out."));
+            }
             self.refuse(Problem { origin: origin.into(), message });
         }
     }
@@ -180,6 +186,9 @@ impl Reader {
                 self.admission.priorities.insert(name, value);
                 self.admission.default_priority =
                     (object["globalDefault"] == true).then_some(value).or(self.admission.default_priority);
+            }
+            (_, "HorizontalPodAutoscaler") => {
+                self.inventory.autoscalers.extend(Autoscaler::read(object)?.map(|own| ((namespace, name), own)));
             }
             (_, "StartProfile") => {
                 let spec = typed::<Option<_>>(object, "spec")?.ok_or("spec: there is none")?;

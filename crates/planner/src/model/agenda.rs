@@ -10,6 +10,7 @@ const STEP: Millis = 50;
 /// Each names a pod, or for `WorkEnds` a node. A run number tells whether it has been overtaken by a kill.
 pub(super) enum Happening {
     Created(usize),
+    Bound(usize),
     Arrives(usize),
     WaiterBegins(usize),
     WaiterWakes(usize),

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rampmeter_core::{Action, DEFAULT_MAX_WAIT, Millis, Pacer, Pod, PodId, SECOND, Stage};
+use rampmeter_core::{Action, DEFAULT_MAX_WAIT, Gate, Millis, Pacer, Pod, PodId, SECOND, Stage};
 
 use super::agenda::Happening;
 use super::replica::{State, Stored};
@@ -10,6 +10,8 @@ use super::{Model, ORIGIN};
 
 /// From a decision to the file in the pod's volume, as measured on a real node.
 const TICKET_DELAY: Range<Millis> = 100..1100;
+/// From a decision to lift a gate until the pod has its node.
+const SCHEDULING: Millis = 100;
 /// The pods that the webhook takes to be ahead of a new one, on a large wake.
 const LONGEST_BACKLOG: usize = 110;
 
@@ -51,9 +53,11 @@ impl Model<'_> {
             service.terms.first_ticket((self.pods[pod].number as usize).min(LONGEST_BACKLOG), DEFAULT_MAX_WAIT)
         });
         let stage = self.stage(pod).unwrap_or(Stage::Preparing);
+        let gate =
+            if stage != Stage::Preparing && service.pod.gate != Gate::None { Gate::Lifted } else { service.pod.gate };
         let replica = &mut self.replicas[pod];
         replica.volume.clone_from(&ticket);
-        replica.stored = Some(Stored { id, ticket, report: None, stage, created: self.now }.into());
+        replica.stored = Some(Stored { id, gate, ticket, report: None, stage, created: self.now }.into());
         self.show(pod);
     }
 
@@ -81,12 +85,13 @@ impl Model<'_> {
         }
     }
 
-    fn show(&mut self, pod: usize) {
+    pub(super) fn show(&mut self, pod: usize) {
         let template = &self.service(pod).pod;
         let (Some(stored), Some(pacer)) = (&self.replicas[pod].stored, &mut self.pacer) else { return };
         let facts = Pod {
             id: stored.id.clone(),
-            node: Some(self.nodes[self.pods[pod].node].name.clone()),
+            node: (!matches!(stored.gate, Gate::Closed { .. })).then(|| self.nodes[self.pods[pod].node].name.clone()),
+            gate: stored.gate,
             created: (stored.created / SECOND) as i64,
             ticket: stored.ticket.clone(),
             report: stored.report,
@@ -100,9 +105,12 @@ impl Model<'_> {
     pub(super) fn decide(&mut self) {
         for action in self.pacer.as_mut().map(|pacer| pacer.decide(self.now)).unwrap_or_default() {
             self.writes += 1;
-            let Action::Write { pod, ticket } = action else { continue };
+            let lifts_gate = matches!(action, Action::Lift { .. });
+            let (Action::Write { pod, ticket } | Action::Lift { pod, ticket }) = action else { continue };
             let pod: usize = pod.name.parse().expect("the model names each pod by its number");
-            if !matches!(self.replicas[pod].state, State::Running { .. }) {
+            if lifts_gate {
+                self.agenda.add(self.now + SCHEDULING, Happening::Bound(pod));
+            } else if !matches!(self.replicas[pod].state, State::Running { .. }) {
                 let arrives = self.now + self.replicas[pod].between(TICKET_DELAY) + self.congestion(pod);
                 self.agenda.add(arrives, Happening::TicketArrives(pod, ticket.clone().into()));
             }

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use rampmeter_core::{Claim, MINUTE, Millis, SECOND, jitter};
+use rampmeter_core::{Claim, Gate, MINUTE, Millis, SECOND, jitter};
 
 use super::agenda::Happening;
 use super::probing::Probing;
@@ -72,8 +72,26 @@ impl Model<'_> {
         self.agenda.add(begins, Happening::AppBegins(pod));
     }
 
+    pub(super) fn is_paced(&self, pod: usize) -> bool {
+        self.run.strategy == Strategy::Rampmeter && self.service(pod).pod.is_paced()
+    }
+
     pub(super) fn created(&mut self, pod: usize) {
+        if self.is_paced(pod) && !self.has_waiter(pod) && !self.is_reboot() {
+            self.record(pod, Activity::Held);
+            return self.store(pod);
+        }
+        self.bound(pod);
+    }
+
+    pub(super) fn bound(&mut self, pod: usize) {
         self.record(pod, Activity::SetUp);
+        if let Some(stored) =
+            self.replicas[pod].stored.as_mut().filter(|stored| matches!(stored.gate, Gate::Closed { .. }))
+        {
+            stored.gate = Gate::Lifted;
+            self.show(pod);
+        }
         let work = POD_WORK + if self.has_waiter(pod) { WAITER_WORK } else { 0 };
         let node = self.node_of(pod);
         let arrives = self.nodes[node].set_up_until.max(self.now);
@@ -87,14 +105,14 @@ impl Model<'_> {
         self.replicas[pod].probe_phase = begins - LAUNCH.end - scatter;
         self.agenda
             .add(begins, if self.has_waiter(pod) { Happening::WaiterBegins(pod) } else { Happening::AppBegins(pod) });
-        if !self.is_reboot() {
+        if self.replicas[pod].stored.is_none() {
             self.store(pod);
         }
     }
 
     fn probing(&self, pod: usize, began: Millis) -> Probing {
         let service = self.service(pod);
-        let probes = if self.has_waiter(pod) { service.paced_probes } else { service.probes };
+        let probes = if self.is_paced(pod) { service.paced_probes } else { service.probes };
         Probing { probes, phase: self.replicas[pod].probe_phase, began, seen: self.relist_after(pod, began) }
     }
 

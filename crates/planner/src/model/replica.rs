@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rampmeter_core::waiter::Waiter;
-use rampmeter_core::{Millis, PodId, Report, Stage, Ticket};
+use rampmeter_core::{Gate, Millis, PodId, Report, Stage, Ticket};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -32,6 +32,7 @@ pub(super) enum State {
 /// What the API server has of a pod.
 pub(super) struct Stored {
     pub id: PodId,
+    pub gate: Gate,
     pub ticket: Option<Ticket>,
     pub report: Option<Report>,
     pub stage: Stage,

@@ -1,0 +1,86 @@
+//! Steering as a preferred node affinity. It names nodes by label, since Karpenter refuses `matchFields`.
+
+use json_patch::Patch;
+use k8s_openapi::api::core::v1::PodSpec;
+use rampmeter_core::{AVOID_WEIGHTS, NEUTRAL_WEIGHT};
+use serde_json::json;
+
+use crate::inject::{add, patch};
+use crate::names::STEERED;
+use crate::node::HOSTNAME;
+
+const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+
+/// Not where the pod has a node, or a preference that ours would outweigh.
+pub fn may_steer(spec: &PodSpec) -> bool {
+    fn any<T>(terms: Option<&Option<Vec<T>>>) -> bool {
+        terms.and_then(Option::as_ref).is_some_and(|terms| !terms.is_empty())
+    }
+    let has_preference = spec.affinity.as_ref().is_some_and(|own| {
+        any(own.node_affinity.as_ref().map(|own| &own.preferred_during_scheduling_ignored_during_execution))
+            || any(own.pod_affinity.as_ref().map(|own| &own.preferred_during_scheduling_ignored_during_execution))
+            || any(own.pod_anti_affinity.as_ref().map(|own| &own.preferred_during_scheduling_ignored_during_execution))
+    });
+    let mut spreads = spec.topology_spread_constraints.iter().flatten();
+    spec.node_name.as_ref().is_none_or(String::is_empty)
+        && !has_preference
+        && !spreads.any(|spread| spread.when_unsatisfiable == "ScheduleAnyway")
+}
+
+/// `hostnames` are those of the core's `Avoid`.
+pub fn away_from(spec: &PodSpec, hostnames: &[Vec<String>]) -> Patch {
+    if hostnames.is_empty() {
+        return Patch::default();
+    }
+    let term = |weight: i32, expression| json!({"weight": weight, "preference": {"matchExpressions": [expression]}});
+    let avoid = |(nodes, weight)| term(weight, json!({"key": HOSTNAME, "operator": "NotIn", "values": nodes}));
+    let neutral = term(NEUTRAL_WEIGHT, json!({"key": STEERED, "operator": "DoesNotExist"}));
+    let terms: Vec<_> = [neutral].into_iter().chain(hostnames.iter().zip(AVOID_WEIGHTS).map(avoid)).collect();
+    patch(vec![match spec.affinity.as_ref().map(|affinity| &affinity.node_affinity) {
+        None => add("/spec/affinity", json!({"nodeAffinity": {PREFERRED: terms}})),
+        Some(None) => add("/spec/affinity/nodeAffinity", json!({PREFERRED: terms})),
+        Some(Some(_)) => add(&format!("/spec/affinity/nodeAffinity/{PREFERRED}"), terms.into()),
+    }])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn spec(mut fields: Value) -> PodSpec {
+        fields["containers"] = json!([]);
+        serde_json::from_value(fields).unwrap()
+    }
+
+    #[test]
+    fn a_pod_with_a_wish_of_its_own_is_left_alone() {
+        let near = json!([{"weight": 1, "podAffinityTerm": {"topologyKey": HOSTNAME}}]);
+        let spread = json!([{"maxSkew": 1, "topologyKey": HOSTNAME, "whenUnsatisfiable": "ScheduleAnyway"}]);
+        for own in [
+            json!({"nodeName": "a"}),
+            json!({"affinity": {"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": {}}]}}}),
+            json!({"affinity": {"podAntiAffinity": {PREFERRED: near}}}),
+            json!({"topologySpreadConstraints": spread}),
+        ] {
+            assert!(!may_steer(&spec(own.clone())), "{own}");
+        }
+        assert!(may_steer(&spec(json!({"nodeSelector": {"pool": "a"}, "affinity": {"nodeAffinity": {}}}))));
+    }
+
+    #[test]
+    fn requirements_stay_and_the_heaviest_preference_excludes_no_node() {
+        let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": []}});
+        for own in [json!({}), json!({"affinity": {}}), json!({"affinity": {"nodeAffinity": required}})] {
+            let (spec, mut pod) = (spec(own.clone()), json!({"spec": own}));
+            assert!(away_from(&spec, &[]).is_empty());
+            json_patch::patch(&mut pod, &away_from(&spec, &[vec!["a".into()]])).unwrap();
+            let affinity = pod["spec"]["affinity"]["nodeAffinity"].as_object_mut().unwrap();
+            let terms = affinity.remove(PREFERRED).unwrap();
+            assert_eq!(*affinity, own["affinity"]["nodeAffinity"].as_object().cloned().unwrap_or_default());
+            assert_eq!(terms[0]["preference"]["matchExpressions"][0]["operator"], "DoesNotExist");
+            assert!(terms[0]["weight"].as_i64() > terms[1]["weight"].as_i64());
+        }
+    }
+}

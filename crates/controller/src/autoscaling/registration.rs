@@ -1,0 +1,145 @@
+//! The APIService. The controller makes it, since a chart can't tell whether another adapter has the API, nor wait
+//! until there is something to answer.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::rbac::v1::ClusterRole;
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::{Api, Client, Resource, ResourceExt};
+use rampmeter_api::names::INSTALLATION;
+use rampmeter_core::{MINUTE, Millis, SECOND};
+use serde_json::json;
+
+use super::{GROUP, VERSION};
+use crate::events::{About, Announcer};
+use crate::lease::Leadership;
+use crate::metrics::METRICS;
+use crate::request::{PATIENT, RequestError, within};
+use crate::watches::View;
+use crate::{clock, watch};
+
+/// The chart's ClusterRole for this API. It owns the APIService, which so goes with it even if no controller runs.
+const OWNER: &str = "rampmeter-metrics-api";
+const SHORTEST_ROUND: Millis = SECOND;
+
+struct Registrar {
+    client: Client,
+    namespace: String,
+    services: Api<APIService>,
+}
+
+impl Registrar {
+    fn is_ours(&self, service: &APIService) -> bool {
+        let target = service.spec.as_ref().and_then(|spec| spec.service.as_ref());
+        target.is_some_and(|to| {
+            to.name.as_deref() == Some(INSTALLATION) && to.namespace.as_ref() == Some(&self.namespace)
+        })
+    }
+
+    /// Returns the APIService of another adapter, if there is one.
+    async fn repair(&self) -> Result<Option<String>, RequestError> {
+        let all = within(PATIENT, self.services.list(&ListParams::default())).await?.items;
+        let (name, of_group) = (format!("{VERSION}.{GROUP}"), |service: &&APIService| {
+            service.spec.as_ref().is_some_and(|spec| spec.group.as_deref() == Some(GROUP))
+        });
+        let present = all.iter().find(|service| service.name_any() == name);
+        if let Some(foreign) = all.iter().filter(of_group).find(|service| !self.is_ours(service)) {
+            if let Some(present) = present {
+                self.give_way(present).await?;
+            }
+            return Ok(Some(foreign.name_any()));
+        }
+        // One that the API server can't reach would block the deletion of every namespace.
+        if present.is_none() && METRICS.webhook_unreachable.get() == 1 {
+            return Ok(None);
+        }
+        let owner = within(PATIENT, Api::<ClusterRole>::all(self.client.clone()).get(OWNER)).await?.owner_ref(&());
+        let webhooks =
+            within(PATIENT, Api::<MutatingWebhookConfiguration>::all(self.client.clone()).get(INSTALLATION)).await?;
+        let Some(bundle) = webhooks.webhooks.into_iter().flatten().find_map(|own| own.client_config.ca_bundle) else {
+            return Ok(None);
+        };
+        let is_right = |own: &APIService| {
+            own.spec.as_ref().is_some_and(|spec| spec.ca_bundle.as_ref() == Some(&bundle))
+                && own.owner_references().first() == owner.as_ref()
+        };
+        if !present.is_some_and(is_right) {
+            let wanted = json!({
+                "apiVersion": APIService::api_version(&()),
+                "kind": APIService::kind(&()),
+                "metadata": {
+                    "name": name,
+                    "labels": {"app.kubernetes.io/name": INSTALLATION},
+                    "ownerReferences": [owner],
+                },
+                "spec": {
+                    "group": GROUP,
+                    "version": VERSION,
+                    "groupPriorityMinimum": 100,
+                    "versionPriority": 1,
+                    "service": {"name": INSTALLATION, "namespace": self.namespace, "port": 443},
+                    "caBundle": bundle,
+                },
+            });
+            // Not forced: if another adapter has come meanwhile, this fails.
+            within(PATIENT, self.services.patch(&name, &PatchParams::apply(INSTALLATION), &Patch::Apply(wanted)))
+                .await?;
+            tracing::info!("registered {name}");
+        }
+        Ok(None)
+    }
+
+    /// Ours goes. One that was ours and has been pointed elsewhere must no longer go with us.
+    async fn give_way(&self, service: &APIService) -> Result<(), RequestError> {
+        let (name, resource_version) = (service.name_any(), service.resource_version());
+        let others: Vec<_> = service.owner_references().iter().filter(|owner| owner.name != OWNER).collect();
+        if self.is_ours(service) {
+            let only_this = DeleteParams::default().preconditions(Preconditions { resource_version, uid: None });
+            within(PATIENT, self.services.delete(&name, &only_this)).await?;
+        } else if others.len() < service.owner_references().len() {
+            let patch =
+                Patch::Merge(json!({"metadata": {"resourceVersion": resource_version, "ownerReferences": others}}));
+            within(PATIENT, self.services.patch(&name, &PatchParams::default(), &patch)).await?;
+        }
+        Ok(())
+    }
+}
+
+pub async fn keep_registered(client: Client, view: Arc<View>, mut leadership: Leadership, announcer: Announcer) {
+    let services = Api::<APIService>::all(client.clone());
+    let mut changes = futures::stream::select(
+        watch::optional(services.clone()).map(drop),
+        watch::named(Api::<MutatingWebhookConfiguration>::all(client.clone()), INSTALLATION).map(drop),
+    )
+    .ready_chunks(256);
+    let (registrar, mut known_owner) =
+        (Registrar { client, namespace: view.options.namespace.clone(), services }, None);
+    loop {
+        while !leadership.may_write() {
+            leadership.changed().await;
+        }
+        let outcome = registrar.repair().await;
+        match &outcome {
+            Ok(Some(foreign)) if known_owner.as_ref() != Some(foreign) => {
+                let message = format!(
+                    "Another adapter serves {GROUP} ({foreign}), so warm_cpu_utilization is not served there. Set \
+                     autoscaling.prometheus=true, and have that adapter read it from Prometheus."
+                );
+                tracing::warn!("{message}");
+                announcer.warn(About::Controller, "MetricsApiTaken", message);
+            }
+            Ok(_) => {}
+            Err(error) => tracing::warn!(%error, "could not bring the APIService up to date"),
+        }
+        let resync = if outcome.is_ok() { MINUTE } else { 5 * SECOND };
+        known_owner = outcome.unwrap_or(known_owner);
+        clock::pause(SHORTEST_ROUND).await;
+        tokio::select! {
+            _ = changes.next() => {}
+            () = clock::pause(resync) => {}
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Scheduling gates and steering, with pods moved from stage to stage by hand.
+
+use std::sync::Arc;
+
+use rampmeter_core::{Gate, HoldAt, Limits, MINUTE, Pacer, Pod, Policy, Reading, SECOND, Stage};
+
+use crate::across_nodes::{READY, START, cluster, held, listed, released};
+use crate::policies::at_most;
+
+fn gated(name: &str, priority: i32) -> Pod {
+    let gate = Gate::Closed { age_seconds: 0, is_last: true };
+    Pod { node: None, has_waiter: false, stage: Stage::Preparing, gate, ..held(name, "", priority) }
+}
+
+fn one_at_a_time() -> Policy {
+    Policy { hold_at: HoldAt::Scheduling, ..cluster(at_most(1)) }
+}
+
+#[test]
+fn a_lifted_pod_keeps_its_place_until_ready_but_not_for_ever_without_a_node() {
+    let pods = [gated("c", 1), gated("a", 3), gated("b", 2)];
+    let mut pacer = listed(one_at_a_time(), &pods);
+    assert_eq!(released(&mut pacer, START), ["a"]);
+    let bound = Pod { node: Some("node".into()), gate: Gate::Lifted, ..pods[1].clone() };
+    pacer.pod_changed(START + 2 * SECOND, None, bound.clone());
+    assert!(released(&mut pacer, START + MINUTE).is_empty());
+    pacer.pod_changed(START + 2 * MINUTE, None, Pod { stage: READY, ..bound });
+    assert_eq!(released(&mut pacer, START + 2 * MINUTE), ["b"]);
+    assert!(released(&mut pacer, START + 2 * MINUTE + 20 * SECOND).is_empty());
+    assert_eq!(released(&mut pacer, START + 3 * MINUTE), ["c"]);
+    pods.iter().for_each(|pod| pacer.pod_gone(START + 4 * MINUTE, None, &pod.id));
+    pacer.decide(START + 4 * MINUTE);
+    assert!(pacer.is_empty() && pacer.next_wakeup().is_none());
+}
+
+#[test]
+fn max_wait_a_pause_and_the_end_of_its_policy_each_lift_a_gate() {
+    let ways: [fn(&mut Pacer); 3] = [
+        |pacer| pacer.policy_changed(START, Arc::new(Policy { max_wait: Some(30 * SECOND), ..one_at_a_time() })),
+        |pacer| pacer.set_paused(START, true),
+        |pacer| pacer.policy_gone(START, "all"),
+    ];
+    for way in ways {
+        let starting = Pod { node: Some("node".into()), gate: Gate::Lifted, ..gated("starting", 0) };
+        let mut pacer = listed(one_at_a_time(), &[starting, gated("next", 0)]);
+        assert!(released(&mut pacer, START + MINUTE).is_empty());
+        way(&mut pacer);
+        assert_eq!(released(&mut pacer, START + 2 * MINUTE), ["next"]);
+    }
+}
+
+#[test]
+fn a_gate_that_cannot_be_lifted_or_is_not_the_last_lets_others_go_first() {
+    let kept = Pod { gate: Gate::Closed { age_seconds: 0, is_last: false }, ..gated("kept", 9) };
+    let pods = [gated("refused", 2), gated("next", 1), kept];
+    let mut pacer = listed(one_at_a_time(), &pods);
+    assert_eq!(released(&mut pacer, START), ["refused"]);
+    assert!(pacer.write_failed(START + 2 * SECOND, &pods[0].id, MINUTE));
+    assert_eq!(released(&mut pacer, START + 4 * SECOND), ["next"]);
+}
+
+#[test]
+fn pods_are_steered_from_backlog_from_load_and_from_those_just_steered() {
+    let nodes = || ["a", "b"].map(Arc::from);
+    let slow = |name: &str, node| Pod { declared_cost: Some(8 * SECOND), ..held(name, node, 0) };
+    let with = |pods: &[Pod]| {
+        let mut pacer = listed(cluster(Limits::default()), pods);
+        nodes().iter().for_each(|node: &Arc<str>| pacer.node_changed(START, node, 1000, true));
+        pacer
+    };
+    let (new, only_a) = (slow("new", ""), vec![vec![Arc::from("a")]]);
+    assert!(with(&[slow("one", "a")]).steer(START, &new, nodes(), false).is_empty());
+    assert_eq!(with(&[slow("one", "a"), slow("two", "a")]).steer(START, &new, nodes(), false), only_a);
+
+    let mut loaded = with(&[]);
+    loaded.node_measured("a", Reading { ended: START, window: 15 * SECOND, millicores: 900 });
+    assert_eq!(loaded.steer(START, &new, nodes(), false), only_a);
+
+    let mut idle = Pod { stage: READY, ..slow("idle", "b") };
+    idle.requests.millicores = 500;
+    let mut pacer = with(&[idle]);
+    assert!((0..5).all(|_| pacer.steer(START, &new, nodes(), true).is_empty()));
+    assert_eq!([(); 3].map(|()| pacer.steer(START, &new, nodes(), false)), [vec![], vec![], only_a]);
+    assert!(pacer.steer(START + MINUTE, &new, nodes(), false).is_empty());
+}
