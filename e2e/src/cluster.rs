@@ -8,6 +8,7 @@ mod client;
 mod containers;
 mod control_plane;
 mod diagnostics;
+mod metrics_api;
 mod node;
 mod prometheus;
 mod registry;
@@ -18,7 +19,9 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, ensure};
 
+pub use self::client::policy;
 pub use self::containers::ContainerUsage;
+pub use self::metrics_api::MetricsApi;
 pub use self::prometheus::{Prometheus, promtool};
 use self::sandbox::Sandbox;
 use crate::tools;

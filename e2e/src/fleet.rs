@@ -1,7 +1,9 @@
 //! Fleets of slow starters: Deployments whose pods need a known amount of processor time before they answer probes.
 
 mod measure;
+mod tomcat;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -18,6 +20,13 @@ pub enum Probes {
     Startup,
     /// A delayed liveness probe beside a readiness probe, as workloads older than startup probes have.
     LivenessOnly,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Program {
+    SlowStarter,
+    /// With the path of `java`. Its start takes what it takes.
+    Tomcat(PathBuf),
 }
 
 /// One Deployment of slow starters.
@@ -37,6 +46,7 @@ pub struct Service {
     pub cpu_request: String,
     pub cpu_limit: Option<String>,
     pub image: String,
+    pub program: Program,
 }
 
 impl Service {
@@ -54,6 +64,7 @@ impl Service {
             cpu_request: "10m".to_owned(),
             cpu_limit: None,
             image: SLOW_STARTER_IMAGE.to_owned(),
+            program: Program::SlowStarter,
         }
     }
 
@@ -113,7 +124,11 @@ impl Service {
                 container["livenessProbe"] = probe(period, 3, patience.saturating_sub(3 * period));
             }
         }
-        json!({"terminationGracePeriodSeconds": 1, "containers": [container]})
+        let mut spec = json!({"terminationGracePeriodSeconds": 1, "containers": [container]});
+        if let Program::Tomcat(java) = &self.program {
+            tomcat::run_in(&mut spec, java);
+        }
+        spec
     }
 }
 

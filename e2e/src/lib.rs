@@ -8,14 +8,19 @@ mod cluster;
 mod command;
 mod dist;
 mod fleet;
+mod http;
 mod image;
 mod tools;
 mod wait;
 
-pub use cluster::{Cluster, ContainerUsage, NODE_ADDRESS, NODE_NAME, Options, Prometheus, REGISTRY, is_root, promtool};
+pub use cluster::{
+    Cluster, ContainerUsage, MetricsApi, NODE_ADDRESS, NODE_NAME, Options, Prometheus, REGISTRY, is_root, policy,
+    promtool,
+};
 pub use command::{Run, cargo, workspace_root};
 pub use dist::Dist;
-pub use fleet::{DeployedFleet, Fleet, Measurement, Probes, Progress, SLOW_STARTER_IMAGE, Service};
+pub use fleet::{DeployedFleet, Fleet, Measurement, Probes, Program, Progress, SLOW_STARTER_IMAGE, Service};
+pub use http::get;
 pub use image::{Blob, Image};
 pub use rustix::process::Signal;
 pub use wait::{wait_for, wait_for_value};

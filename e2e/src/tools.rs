@@ -104,6 +104,16 @@ pub(crate) const NODE: &[Tool] = &[
 pub(crate) const PROMETHEUS: Tool = Tool::any("prometheus", Source::DebianUnpacked("prometheus"));
 pub(crate) const PROMTOOL: Tool = Tool::any("promtool", Source::DebianUnpacked("prometheus"));
 
+pub(crate) const TOMCAT_HOME: &str = "/usr/share/tomcat10";
+
+/// Installs Tomcat's files, which bring no service, and returns the path of the machine's `java`.
+pub(crate) fn tomcat() -> Result<PathBuf> {
+    if !Path::new(TOMCAT_HOME).join("bin/bootstrap.jar").exists() {
+        debian::install("tomcat10-common")?;
+    }
+    fs::canonicalize("/usr/bin/java").context("Tomcat's package brought no java")
+}
+
 /// The directory of the CNI reference plugins, which are never on `PATH`.
 pub(crate) fn cni_plugins() -> Result<PathBuf> {
     let complete =

@@ -1,9 +1,15 @@
 //! `cargo xtask bench`: tables for people, then one line of JSON for programs.
 
+mod chart;
 mod clusters;
 mod fidelity;
+mod hpa;
+mod jvm;
+mod load;
 mod plan;
 mod scale;
+mod simulated;
+mod steer;
 mod waiter;
 mod wake;
 
@@ -12,7 +18,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::ValueEnum;
 use rampmeter_e2e::{Dist, Fleet};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use self::wake::{Scenario, Trigger};
 use crate::table::{wake_row, wake_table};
@@ -21,7 +27,7 @@ use crate::{Baseline, Benchmark, host};
 const USUAL: [Benchmark; 6] =
     [Benchmark::Morning, Benchmark::Legacy, Benchmark::Mixed, Benchmark::Reboot, Benchmark::Calm, Benchmark::Waiter];
 
-pub fn run(only: Option<Benchmark>, runs: u32, baseline: Baseline, horizon: u64) -> Result<()> {
+pub fn run(only: Option<Benchmark>, runs: u32, baseline: Baseline, learned: bool, horizon: u64) -> Result<()> {
     if !matches!(only, Some(Benchmark::Plan | Benchmark::Clusters)) {
         host::require_cluster_support()?;
     }
@@ -32,20 +38,23 @@ pub fn run(only: Option<Benchmark>, runs: u32, baseline: Baseline, horizon: u64)
         Some(Benchmark::Plan) => plan::measure()?,
         Some(Benchmark::Clusters) => clusters::measure(1000)?,
         Some(Benchmark::Scale) => scale::measure()?,
-        _ => fleets_and_waiter(only.as_ref().map_or(&USUAL, std::slice::from_ref), runs, baseline)?,
+        Some(Benchmark::Jvm) => jvm::measure()?,
+        Some(Benchmark::Hpa) => hpa::measure()?,
+        Some(Benchmark::Steer) => steer::measure()?,
+        _ => fleets_and_waiter(only.as_ref().map_or(&USUAL, std::slice::from_ref), runs, baseline, learned)?,
     };
     println!("\n{figures}");
     Ok(())
 }
 
-fn fleets_and_waiter(benchmarks: &[Benchmark], runs: u32, baseline: Baseline) -> Result<Value> {
+fn fleets_and_waiter(benchmarks: &[Benchmark], runs: u32, baseline: Baseline, learned: bool) -> Result<Value> {
     let mut wakes = wake_table(&["Benchmark", "Run"]);
     let mut waiters = None;
     let mut figures = Map::new();
     for &benchmark in benchmarks {
         let name = name_of(benchmark);
         let (fleet, trigger) = match benchmark {
-            Benchmark::Morning => (Fleet::morning(), Trigger::ScaleUp),
+            Benchmark::Morning | Benchmark::Gates => (Fleet::morning(), Trigger::ScaleUp),
             Benchmark::Legacy => (Fleet::legacy(), Trigger::ScaleUp),
             Benchmark::Mixed => (Fleet::mixed(), Trigger::ScaleUp),
             Benchmark::Reboot => (Fleet::morning(), Trigger::Reboot),
@@ -57,7 +66,10 @@ fn fleets_and_waiter(benchmarks: &[Benchmark], runs: u32, baseline: Baseline) ->
                 continue;
             }
         };
-        let comparison = Scenario { name: &name, fleet, trigger }.compare(baseline, runs)?;
+        let trigger = if learned && matches!(trigger, Trigger::ScaleUp) { Trigger::SecondScaleUp } else { trigger };
+        let policy = matches!(benchmark, Benchmark::Gates)
+            .then(|| json!({"holdAt": "Scheduling", "cluster": {"maxStarting": 3}}));
+        let comparison = Scenario { name: &name, fleet, trigger, policy }.compare(baseline, runs)?;
         wakes.add_row(wake_row(&[&name, &name_of(baseline)], &comparison.baseline.summary()));
         wakes.add_row(wake_row(&[&name, "paced"], &comparison.paced.summary()));
         figures.insert(name, comparison.json(&name_of(baseline)));

@@ -43,6 +43,9 @@ enum Command {
         /// What to compare with
         #[arg(long, default_value = "unpaced")]
         baseline: Baseline,
+        /// For the fleets: measure the second wake, with what the first has taught
+        #[arg(long)]
+        learned: bool,
         /// For fidelity: how many seconds a fleet that collapses is watched
         #[arg(long, default_value_t = 300)]
         horizon: u64,
@@ -63,6 +66,14 @@ enum Benchmark {
     Reboot,
     /// Ten pods that need no pacing
     Calm,
+    /// The morning fleet behind scheduling gates, three at a time
+    Gates,
+    /// Real Tomcats, and the latency of one that is already serving
+    Jvm,
+    /// The real HPA controller on plain CPU and on warm_cpu_utilization
+    Hpa,
+    /// A burst on ten simulated nodes with the real scheduler, steered and not
+    Steer,
     /// The CPU and memory of held waiters, and the image's size
     Waiter,
     /// The planner's predictions beside the real node
@@ -97,7 +108,7 @@ fn main() -> ExitCode {
             Err(reason) => plan_instead(&reason),
         },
         Command::Test { full } => test::run(full),
-        Command::Bench { name, runs, baseline, horizon } => bench::run(name, runs, baseline, horizon),
+        Command::Bench { name, runs, baseline, learned, horizon } => bench::run(name, runs, baseline, learned, horizon),
         Command::Dist => dist::run(),
     };
     if let Err(error) = outcome {

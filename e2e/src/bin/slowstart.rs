@@ -1,6 +1,7 @@
 //! A service that is slow to start: it answers HTTP on port 8080 only once it has used `CPU_MS` of processor time.
 //!
 //! `THREADS` threads share that work, and `TAIL_MS` more is used after it has begun to answer, as a JIT would.
+//! A request for `/work/N` takes N milliseconds of processor time.
 //! `slowstart pause` does nothing until it is stopped, which is all that a sandbox image needs.
 
 use std::io::{self, Read, Write};
@@ -23,7 +24,13 @@ fn main() -> io::Result<()> {
 
     for mut probe in TcpListener::bind("0.0.0.0:8080")?.incoming().flatten() {
         // A prober that has given up is no reason to stop serving.
-        let _ = probe.read(&mut [0; 2048]).and_then(|_| probe.write_all(b"HTTP/1.0 204 No Content\r\n\r\n"));
+        let mut request = [0; 2048];
+        let _ = probe.read(&mut request);
+        let work = String::from_utf8_lossy(&request)
+            .strip_prefix("GET /work/")
+            .and_then(|rest| rest.split(' ').next()?.parse().ok());
+        work_until(libc::process_cpu_time() + Duration::from_millis(work.unwrap_or(0)));
+        let _ = probe.write_all(b"HTTP/1.0 204 No Content\r\n\r\n");
     }
     Ok(())
 }

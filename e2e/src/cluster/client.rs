@@ -53,6 +53,15 @@ impl Cluster {
         serde_json::from_value(list["items"].take()).context("the list of pods has no items")
     }
 
+    /// Where the Ready pods of a namespace serve, if they are a fleet's.
+    pub fn ready_addresses(&self, namespace: &str) -> Result<Vec<String>> {
+        let is_serving = |pod: &&Value| {
+            pod["status"]["containerStatuses"][0]["ready"] == true && pod["metadata"]["deletionTimestamp"].is_null()
+        };
+        let address = |pod: &Value| Some(format!("{}:8080", pod["status"]["podIP"].as_str()?));
+        Ok(self.pods(namespace)?.iter().filter(is_serving).filter_map(address).collect())
+    }
+
     /// Creates a namespace, and returns once pods can be created in it.
     pub fn create_namespace(&self, name: &str, labels: &[(&str, &str)]) -> Result<()> {
         let labels: Value = labels.iter().copied().collect();
@@ -71,6 +80,12 @@ impl Cluster {
         })
     }
 
+    /// Applies a StartPolicy, and returns once the controller has taken it up.
+    pub fn put_in_force(&self, name: &str, spec: Value) -> Result<()> {
+        self.apply(&policy(name, spec))?;
+        self.kubectl(&["wait", "--for=condition=Ready", "startpolicy", name]).map(drop)
+    }
+
     /// Builds the release, puts its image on the node and installs its chart, with `settings` as further `--set`s.
     pub fn install_chart(&self, settings: &[&str]) -> Result<()> {
         self.deploy_chart("install", settings)
@@ -82,7 +97,8 @@ impl Cluster {
     }
 
     pub fn uninstall_chart(&self) -> Result<()> {
-        self.helm(&["uninstall", "rampmeter", "--namespace=rampmeter", "--wait"]).map(drop)
+        let hooks = format!("--no-hooks={}", self.options.without_node);
+        self.helm(&["uninstall", "rampmeter", "--namespace=rampmeter", "--wait", &hooks]).map(drop)
     }
 
     fn deploy_chart(&self, verb: &str, settings: &[&str]) -> Result<()> {
@@ -100,6 +116,10 @@ impl Cluster {
         }
         helm.run().map(drop)
     }
+}
+
+pub fn policy(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "rampmeter.dev/v1alpha1", "kind": "StartPolicy", "metadata": {"name": name}, "spec": spec})
 }
 
 fn parse(text: &str) -> Result<Value> {

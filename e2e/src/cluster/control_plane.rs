@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use rcgen::{CertificateParams, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -19,6 +19,7 @@ impl Cluster {
     pub(super) fn start_control_plane(&self) -> Result<()> {
         self.create_network()?;
         self.write_credentials()?;
+        self.write_front_proxy_credentials()?;
         // In memory, a slow disk cannot stall the API server.
         self.mount_tmpfs("etcd")?;
         self.sandbox.start_daemon(
@@ -56,6 +57,13 @@ impl Cluster {
             "--cert-dir=.",
             "--tls-cert-file=tls.crt",
             "--tls-private-key-file=tls.key",
+            "--requestheader-client-ca-file=proxy-ca.crt",
+            "--requestheader-allowed-names=front-proxy",
+            "--requestheader-username-headers=X-Remote-User",
+            "--requestheader-group-headers=X-Remote-Group",
+            "--requestheader-extra-headers-prefix=X-Remote-Extra-",
+            "--proxy-client-cert-file=proxy.crt",
+            "--proxy-client-key-file=proxy.key",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=tls.crt",
             "--service-account-signing-key-file=tls.key",
@@ -108,6 +116,18 @@ impl Cluster {
              link set {BRIDGE} up\n"
         );
         self.sandbox.inside("ip").args(["-batch", "-"]).run_with_input(script.as_bytes()).map(drop)
+    }
+
+    /// What the API server shows to aggregated APIs.
+    fn write_front_proxy_credentials(&self) -> Result<()> {
+        let (mut authority, mut own, key) =
+            (CertificateParams::default(), CertificateParams::default(), KeyPair::generate()?);
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        own.distinguished_name.push(DnType::CommonName, "front-proxy");
+        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        self.sandbox.write("proxy-ca.crt", authority.pem())?;
+        self.sandbox.write("proxy.crt", own.signed_by(&key, &authority)?.pem())?;
+        self.sandbox.write("proxy.key", key.serialize_pem())
     }
 
     /// One self-signed certificate serves the API and signs service account tokens; one token is every daemon's.

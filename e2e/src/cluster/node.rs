@@ -15,6 +15,7 @@ use crate::{Image, Run, SLOW_STARTER_IMAGE, tools, wait_for};
 const PAUSE_IMAGE: &str = "rampmeter.test/pause:1";
 /// Room for a hundred waiters beside a fleet.
 const MAX_PODS: u32 = 140;
+pub(super) const READ_ONLY_PORT: u16 = 10255;
 /// The kubelet writes these when it starts, and they belong to the whole machine.
 const KERNEL_SETTINGS: [&str; 6] = [
     "kernel/keys/root_maxbytes",
@@ -152,6 +153,7 @@ registry = {{ config_path = "{directory}/registries" }}
         let config = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
+            "readOnlyPort": READ_ONLY_PORT,
             "maxPods": MAX_PODS,
             "systemReserved": {"cpu": cores.saturating_sub(1).to_string()},
             "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{CONTAINER, Fleet, Service};
+use super::{CONTAINER, Fleet, Program, Service, tomcat};
 use crate::{Cluster, Run, wait_for};
 
 /// No probe of the fleets runs more often, so looking more often would only load the control plane.
@@ -58,7 +58,9 @@ impl Fleet {
     /// Creates the fleet asleep, in a new namespace that has opted in to pacing.
     pub fn deploy<'a>(&self, cluster: &'a Cluster, namespace: &str) -> Result<DeployedFleet<'a>> {
         cluster.create_paced_namespace(namespace)?;
-        let items: Vec<_> = self.services.iter().map(Service::deployment).collect();
+        let settings =
+            self.services.iter().any(|service| service.program != Program::SlowStarter).then(tomcat::settings);
+        let items: Vec<_> = settings.into_iter().chain(self.services.iter().map(Service::deployment)).collect();
         let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
         cluster.command("kubectl").args(["create", "-n", namespace, "-f", "-"]).run_with_input(list.as_bytes())?;
         Ok(DeployedFleet { cluster, fleet: self.clone(), namespace: namespace.to_owned() })
@@ -131,6 +133,14 @@ impl DeployedFleet<'_> {
         self.cluster.kubectl(&["scale", "-n", &self.namespace, "deployment", "--all", "--replicas=0"])?;
         wait_for("the fleet's pods to go", Duration::from_secs(180), || {
             Ok(self.cluster.pods(&self.namespace)?.is_empty())
+        })
+    }
+
+    /// Returns once every workload's StartProfile is stored.
+    pub fn until_learned(&self) -> Result<()> {
+        wait_for("the profiles to be stored", Duration::from_secs(90), || {
+            let names = self.cluster.kubectl(&["get", "startprofiles", "-n", &self.namespace, "-oname"])?;
+            Ok(names.lines().count() == self.fleet.services.len())
         })
     }
 

@@ -5,14 +5,14 @@ use rampmeter_e2e::{NODE_NAME, wait_for};
 use serde_json::{Value, json};
 
 use crate::on_cluster;
-use crate::operator::{put_in_force, rampmeter, refusal};
+use crate::operator::{rampmeter, refusal};
 use crate::tenant::{TIMEOUT, Tenant, is_ready, is_waiting};
 
 #[test]
 fn a_held_pod_is_explained_before_and_after_it_goes() -> Result<()> {
     on_cluster(|cluster| {
         cluster.install_chart(&[])?;
-        put_in_force(cluster, "one", json!({"cluster": {"maxStarting": 1}}))?;
+        cluster.put_in_force("one", json!({"cluster": {"maxStarting": 1}}))?;
         let shop = Tenant::paced(cluster, "shop")?;
         shop.start_hog()?;
         for name in ["first", "second"] {

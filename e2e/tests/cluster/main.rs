@@ -5,10 +5,12 @@
 
 mod api_faults;
 mod api_proxy;
+mod autoscaling;
 mod brakes;
 mod controller_faults;
 mod doctor;
 mod explaining;
+mod gates;
 mod guards;
 mod harness;
 mod https;

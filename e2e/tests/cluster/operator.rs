@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result};
 use rampmeter_e2e::{Cluster, Dist, Run};
-use serde_json::{Value, json};
 
 use crate::tenant::Tenant;
 
@@ -15,16 +14,6 @@ pub fn home(cluster: &Cluster) -> Tenant<'_> {
 pub fn rampmeter(cluster: &Cluster, arguments: &[&str]) -> Result<String> {
     let binary = Dist::build()?.binary;
     cluster.command(binary.to_str().context("the binary's path is not UTF-8")?).args(arguments).run()
-}
-
-pub fn policy(name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "rampmeter.dev/v1alpha1", "kind": "StartPolicy", "metadata": {"name": name}, "spec": spec})
-}
-
-/// Returns once the controller has taken it up.
-pub fn put_in_force(cluster: &Cluster, name: &str, spec: Value) -> Result<()> {
-    cluster.apply(&policy(name, spec))?;
-    cluster.kubectl(&["wait", "--for=condition=Ready", "startpolicy", name]).map(drop)
 }
 
 /// The error of something that has to fail.

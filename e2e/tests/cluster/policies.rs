@@ -6,7 +6,6 @@ use anyhow::{Context, Result, ensure};
 use rampmeter_e2e::{Cluster, Fleet, Probes, Service, Signal};
 use serde_json::{Value, json};
 
-use crate::operator::put_in_force;
 use crate::tenant::{AGES, Tenant, is_ready, items, light, report, ticket};
 use crate::wake::{NAMESPACE, Wake, time};
 use crate::{on_cluster, replicas};
@@ -39,7 +38,7 @@ fn spans(wake: &Wake) -> Result<Vec<Span>> {
 fn keeps_three_in_ten_seconds(level: &str, within: i64, meanwhile: impl Fn(&Cluster) -> Result<()>) -> Result<()> {
     on_cluster(|cluster| {
         cluster.install_chart(&[])?;
-        put_in_force(cluster, "rate", json!({level: {"rate": {"pods": 3, "per": "10s"}}}))?;
+        cluster.put_in_force("rate", json!({level: {"rate": {"pods": 3, "per": "10s"}}}))?;
         let quick = Service::new("quick", 12, Duration::from_millis(20), Duration::from_secs(30));
         let wake = Wake::begin(cluster, &Fleet { services: vec![quick] })?;
         wake.until("half to have gone", |tally| tally.gone >= 6)?;
@@ -85,9 +84,9 @@ fn one_starts_at_a_time_and_backends_wait_for_a_database_that_comes_late() -> Re
     on_cluster(|cluster| {
         cluster.install_chart(&[])?;
         let selector = |app: &str| json!({"matchLabels": {"app": app}});
-        put_in_force(cluster, "one", json!({"perNode": {"maxStarting": 1}}))?;
+        cluster.put_in_force("one", json!({"perNode": {"maxStarting": 1}}))?;
         let after = json!({"podSelector": selector("backend"), "after": [{"podSelector": selector("database")}]});
-        put_in_force(cluster, "after", after)?;
+        cluster.put_in_force("after", after)?;
 
         let backend = Service::new("backend", 3, Duration::from_secs(1), AGES);
         let wake = Wake::begin(cluster, &Fleet { services: vec![backend] })?;
@@ -113,7 +112,7 @@ fn min_patience_saves_a_pod_that_needs_twice_what_its_liveness_probe_allows() ->
         let unedited = cluster.dry_run(&slow.pod(NAMESPACE))?["spec"]["containers"][0].take();
         assert!(unedited["startupProbe"].is_null(), "probes are edited only where a policy asks");
 
-        put_in_force(cluster, "patient", json!({"minPatience": "2m"}))?;
+        cluster.put_in_force("patient", json!({"minPatience": "2m"}))?;
         tenant.deploy(&slow)?;
         let pod = tenant.until("slow", "to be Ready", is_ready)?;
         assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0);
@@ -129,7 +128,7 @@ fn backends_wait_for_their_database_after_a_reboot_too() -> Result<()> {
         cluster.install_chart(&[])?;
         let selector = |app: &str| json!({"matchLabels": {"app": app}});
         let after = json!({"podSelector": selector("backend"), "after": [{"podSelector": selector("database")}]});
-        put_in_force(cluster, "after", after)?;
+        cluster.put_in_force("after", after)?;
         let database = Service::new("database", 1, Duration::from_secs(4), AGES);
         let wake =
             Wake::begin(cluster, &Fleet { services: vec![Service { replicas: 3, ..light("backend") }, database] })?;

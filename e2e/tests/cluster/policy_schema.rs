@@ -1,10 +1,10 @@
 //! The StartPolicy CRD on a real API server.
 
 use anyhow::Result;
-use rampmeter_e2e::{Cluster, wait_for, workspace_root};
+use rampmeter_e2e::{Cluster, policy, wait_for, workspace_root};
 use serde_json::json;
 
-use crate::operator::{policy, put_in_force, refusal};
+use crate::operator::refusal;
 use crate::tenant::TIMEOUT;
 use crate::{as_root, on_cluster};
 
@@ -17,7 +17,7 @@ fn the_api_server_takes_the_examples_and_names_the_field_of_a_bad_policy() -> Re
         cluster.install_chart(&[])?;
         cluster.kubectl(&["wait", "--for=condition=Established", CRD])?;
         let examples = format!("--filename={}", workspace_root().join("examples/policies").display());
-        assert_eq!(cluster.kubectl(&["apply", "--validate=strict", &examples])?.lines().count(), 5);
+        assert_eq!(cluster.kubectl(&["apply", "--validate=strict", &examples])?.lines().count(), 7);
         for requests in [json!({"cpu": 8, "memory": 17_179_869_184_u64}), json!({"cpu": "0.5", "memory": "16Gi"})] {
             cluster.dry_run(&policy("good", json!({"cluster": {"maxStartingRequests": requests}})))?;
         }
@@ -34,6 +34,8 @@ fn the_api_server_takes_the_examples_and_names_the_field_of_a_bad_policy() -> Re
             (json!({"perNode": {"headroom": "100%"}}), "spec.perNode.headroom"),
             (json!({"after": [{}]}), "spec.after[0].podSelector"),
             (json!({"podSelector": exists_in}), "spec.podSelector.matchExpressions[0].values"),
+            (json!({"holdAt": "Scheduling", "perNode": {"maxStarting": 1}}), "spec.perNode"),
+            (json!({"holdAt": "scheduling"}), "spec.holdAt"),
             (json!({"spread": "soon"}), "spec.spread"),
             (json!({"maxWait": "25h"}), "spec.maxWait"),
             (json!({"minPatience": 600}), "spec.minPatience"),
@@ -56,7 +58,7 @@ fn an_unusable_policy_harms_no_other_and_policies_outlive_upgrades_and_an_uninst
         cluster.kubectl(&["patch", CRD, "--type=json", "--field-manager=helm", "--patch", &loosen])?;
         let bad = |name| policy(name, json!({"spread": "soon"}));
         wait_for("the looser schema to be served", TIMEOUT, || cluster.apply(&bad("bad")).map(|_| true))?;
-        put_in_force(cluster, "good", json!({"cluster": {"maxStarting": 2}}))?;
+        cluster.put_in_force("good", json!({"cluster": {"maxStarting": 2}}))?;
         cluster.kubectl(&["wait", "--for=condition=Ready=False", "startpolicy/bad"])?;
         let message = cluster.get(&["startpolicy/bad"])?["status"]["conditions"][0]["message"].to_string();
         assert!(message.contains("spec.spread"), "{message}");

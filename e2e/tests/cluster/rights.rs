@@ -19,6 +19,7 @@ fn the_controller_may_write_a_ticket_and_nothing_else_of_a_pod() -> Result<()> {
             let mut pod = shop.light_pod("web");
             pod["metadata"]["labels"] = json!({"team": "shop"});
             pod["metadata"]["annotations"] = json!({"note": "kept"});
+            pod["spec"]["schedulingGates"] = json!([{"name": "theirs"}, {"name": "rampmeter.dev/start"}]);
             shop.create_all(&[pod, shop.light_pod("bare")])?;
 
             the_policy_narrows_patches(shop)?;
@@ -47,10 +48,13 @@ fn the_policy_narrows_patches(shop: Tenant) -> Result<()> {
     }
 
     let metadata = |field: &str, value: Value| json!({"metadata": {field: value}});
+    let lift = |name: &str| json!({"name": name, "$patch": "delete"});
     let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "1"});
     for (change, subject) in [
         (image.clone(), "spec"),
         (json!({"spec": {"activeDeadlineSeconds": 1}}), "spec"),
+        (json!({"spec": {"schedulingGates": [lift("theirs")]}}), "spec"),
+        (json!({"spec": {"schedulingGates": [lift("rampmeter.dev/start")], "nodeSelector": {"a": "b"}}}), "spec"),
         (metadata("labels", json!({"team": "bank"})), "label"),
         (metadata("labels", json!({"team": null})), "label"),
         (metadata("labels", json!({"rampmeter.dev/movable": "true"})), "label"),
@@ -64,6 +68,7 @@ fn the_policy_narrows_patches(shop: Tenant) -> Result<()> {
         let verdict = message.split_once("rampmeter may").map(|(_, verdict)| verdict);
         assert!(verdict.is_some_and(|verdict| verdict.contains(subject)), "{message}");
     }
+    patch("web", &json!({"spec": {"schedulingGates": [lift("rampmeter.dev/start")]}}), &[AS_CONTROLLER])?;
     // The policy binds nobody else.
     patch("web", &image, &[]).map(drop)
 }

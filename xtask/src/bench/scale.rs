@@ -1,12 +1,13 @@
 //! The controller on a large cluster: whole against the real API server, and its core alone at the largest size.
 
 mod in_process;
-mod simulated;
+mod on_api_server;
 
 use anyhow::{Context, Result};
-use rampmeter_e2e::{Cluster, Options, Service};
+use rampmeter_e2e::Service;
 use serde_json::{Value, json};
 
+use super::simulated;
 use crate::table::mebibytes;
 
 const NAMESPACE: &str = "scale";
@@ -48,15 +49,10 @@ impl Metrics {
 }
 
 fn on_the_api_server(nodes: usize, pods_a_node: usize) -> Result<Value> {
-    // Nothing renews the simulated nodes' leases.
-    let options =
-        Options { controller_manager_flags: vec!["--node-monitor-grace-period=6h".into()], ..Options::default() };
-    Cluster::start_with(options)?.diagnosed(|cluster| {
+    simulated::start_cluster()?.diagnosed(|cluster| {
         cluster.install_chart(&["replicas=1"])?;
         cluster.create_paced_namespace(NAMESPACE)?;
-        let kubeconfig = cluster.directory().join("kubeconfig");
-        let wake = cluster.spawn_in_network(move || simulated::wake(&kubeconfig, nodes, pods_a_node))?;
-        let seconds = wake.join().ok().context("the simulated nodes panicked")??.as_secs();
+        let seconds = simulated::run(cluster, move |client| on_api_server::wake(client, nodes, pods_a_node))?.as_secs();
 
         let pods = cluster.pods("rampmeter")?;
         let controller = pods.iter().find(|pod| pod["status"]["phase"] == "Running").context("no controller runs")?;

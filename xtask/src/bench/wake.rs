@@ -11,10 +11,12 @@ use crate::{Baseline, progress};
 /// About twice the floors. An unpaced fleet may take many minutes more.
 const BASELINE_LIMIT: Duration = Duration::from_secs(120);
 const PACED_LIMIT: Duration = Duration::from_secs(300);
-const LONG_PATIENCE: Duration = Duration::from_secs(600);
+pub const LONG_PATIENCE: Duration = Duration::from_secs(600);
 
 pub enum Trigger {
     ScaleUp,
+    /// After a wake and a sleep.
+    SecondScaleUp,
     Reboot,
 }
 
@@ -22,6 +24,8 @@ pub struct Scenario<'a> {
     pub name: &'a str,
     pub fleet: Fleet,
     pub trigger: Trigger,
+    /// The spec of a StartPolicy.
+    pub policy: Option<Value>,
 }
 
 impl Scenario<'_> {
@@ -48,10 +52,17 @@ impl Scenario<'_> {
         Cluster::start()?.diagnosed(|cluster| {
             if baseline.is_none() {
                 cluster.install_chart(&[])?;
+                self.policy.iter().try_for_each(|spec| cluster.put_in_force("bench", spec.clone()))?;
             }
             let fleet = fleet.deploy(cluster, "bench")?;
             match self.trigger {
-                Trigger::ScaleUp => fleet.wake(limit, progress::display(label)),
+                Trigger::SecondScaleUp if baseline.is_none() => {
+                    fleet.wake(limit, progress::display(&format!("{label}, learning")))?;
+                    fleet.until_learned()?;
+                    fleet.sleep()?;
+                    fleet.wake(limit, progress::display(label))
+                }
+                Trigger::ScaleUp | Trigger::SecondScaleUp => fleet.wake(limit, progress::display(label)),
                 Trigger::Reboot => {
                     eprintln!("{label}: bringing the fleet up, to cut the power under it");
                     fleet.wake_in_turn()?;
@@ -97,7 +108,7 @@ impl Runs {
     }
 }
 
-fn figures(run: &Measurement) -> Value {
+pub fn figures(run: &Measurement) -> Value {
     let rounded = |figure: f64| (figure * 100.0).round() / 100.0;
     let seconds = |time: Duration| rounded(time.as_secs_f64());
     json!({

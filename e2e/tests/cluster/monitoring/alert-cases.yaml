@@ -120,3 +120,25 @@ tests:
         exp_samples:
           - {labels: '{alertname="RampmeterPaused"}', value: 1}
           - {labels: '{alertname="RampmeterRestartsAfterCrowding"}', value: 1}
+
+  - name: a gate is old
+    interval: 1m
+    input_series:
+      - {series: rampmeter_leader, values: 1x60}
+      - {series: rampmeter_gated_pods, values: 1x60}
+      - {series: rampmeter_oldest_gate_seconds, values: 0+60x60}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 30m, exp_samples: []}
+      - {expr: *firing, eval_time: 40m, exp_samples: [{labels: '{alertname="RampmeterOldGate"}', value: 1}]}
+
+  - name: the last replica leaves gated pods behind
+    interval: 1m
+    input_series:
+      - {series: rampmeter_leader, values: 1 1 stale}
+      - {series: rampmeter_gated_pods, values: 0 4 stale}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="RampmeterDown"}', value: 1}
+          - {labels: '{alertname="RampmeterOldGate"}', value: 1}

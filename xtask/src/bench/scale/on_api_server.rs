@@ -1,7 +1,6 @@
-//! Nodes with no kubelet, on the real API server. Each gets all its pods at once, and obeys their tickets.
+//! A wake of simulated nodes. Each gets all its pods at once, and obeys their tickets.
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -9,17 +8,17 @@ use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
-use kube::api::{Patch, PatchParams, PostParams};
-use kube::config::Kubeconfig;
+use kube::api::PostParams;
 use kube::core::PartialObjectMeta;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
-use rampmeter_api::names::{TICKET, WAITER};
+use rampmeter_api::names::TICKET;
 use rampmeter_core::{Order, Report, Ticket, Went};
 use serde_json::{Value, from_value, json};
 use tokio::sync::oneshot;
 
 use super::{NAMESPACE, SECONDS_TO_START};
+use crate::bench::simulated::Status;
 
 /// As many as keep one core of API server busy.
 const NODES_AT_ONCE: usize = 30;
@@ -33,23 +32,7 @@ struct Kubelets {
     held: Mutex<HashMap<String, oneshot::Sender<()>>>,
 }
 
-fn container(name: &str, state: Value, is_ready: bool) -> Value {
-    json!([{"name": name, "image": "", "imageID": "", "ready": is_ready, "restartCount": 0, "state": state}])
-}
-
-fn now() -> String {
-    jiff::Timestamp::now().strftime("%FT%TZ").to_string()
-}
-
 impl Kubelets {
-    async fn set_status(&self, name: &str, status: Value) -> Result<()> {
-        Ok(self
-            .pods
-            .patch_status(name, &PatchParams::default(), &Patch::Merge(json!({"status": status})))
-            .await
-            .map(drop)?)
-    }
-
     async fn run_pod(&self, number: usize, node: &str) -> Result<()> {
         let (name, (release, released)) = (format!("pod-{number}"), oneshot::channel());
         self.held.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).insert(name.clone(), release);
@@ -58,18 +41,11 @@ impl Kubelets {
         let pod = self.pods.create(&PostParams::default(), &from_value(pod)?).await?;
         rampmeter_api::pod::waiter(&pod).with_context(|| format!("{name} got no waiter"))?;
 
-        let waiting = container(WAITER, json!({"running": {"startedAt": now()}}), false);
-        self.set_status(&name, json!({"initContainerStatuses": waiting})).await?;
+        let mut status = Status::waiting(&self.pods, &name).await?;
         tokio::time::timeout(LONGEST_HOLD, released).await.with_context(|| format!("{name} was not released"))??;
-
-        let (began, report) = (now(), Report::new(Went::Ticket, 0).to_text());
-        let left =
-            container(WAITER, json!({"terminated": {"exitCode": 0, "finishedAt": began, "message": report}}), true);
-        let app = |is_ready| container("app", json!({"running": {"startedAt": began}}), is_ready);
-        self.set_status(&name, json!({"initContainerStatuses": left, "containerStatuses": app(false)})).await?;
+        status.running(Report::new(Went::Ticket, 0)).await?;
         tokio::time::sleep(Duration::from_secs(SECONDS_TO_START)).await;
-        let ready = json!([{"type": "ContainersReady", "status": "True", "lastTransitionTime": now()}]);
-        self.set_status(&name, json!({"containerStatuses": app(true), "conditions": ready})).await
+        status.ready().await
     }
 
     async fn watch_tickets(&self, client: Client) -> Result<()> {
@@ -91,10 +67,8 @@ impl Kubelets {
     }
 }
 
-async fn run(kubeconfig: &Path, nodes: usize, pods_a_node: usize) -> Result<Duration> {
-    let client = Client::try_from(
-        kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &Default::default()).await?,
-    )?;
+/// Returns the time until every pod was Ready.
+pub async fn wake(client: Client, nodes: usize, pods_a_node: usize) -> Result<Duration> {
     let (create, mut owners) = (PostParams::default(), Vec::new());
     for workload in 0..WORKLOADS {
         let name = format!("service-{workload}");
@@ -129,9 +103,4 @@ async fn run(kubeconfig: &Path, nodes: usize, pods_a_node: usize) -> Result<Dura
         outcome = kubelets.watch_tickets(client) => outcome?,
     }
     Ok(began.elapsed())
-}
-
-/// Returns the time until every pod was Ready.
-pub fn wake(kubeconfig: &Path, nodes: usize, pods_a_node: usize) -> Result<Duration> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(run(kubeconfig, nodes, pods_a_node))
 }
