@@ -1,4 +1,3 @@
-{{- if dig "uninstallJob" "enabled" true .Values.AsMap }}
 {{- /* Nothing else would ever lift a gate of ours. It runs last, when no webhook is left to add more. */}}
 {{- define "rampmeter.uninstallMetadata" -}}
 name: rampmeter-uninstall
@@ -7,6 +6,7 @@ annotations:
   helm.sh/hook-weight: {{ quote . }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
+{{- if dig "uninstallJob" "enabled" true .Values.AsMap }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 fn replica(pod: &Value, samples: &[Value]) -> Replica {
     let sample = samples.iter().find(|sample| sample["pod"] == pod["name"]).map(|sample| Sample {
-        value: sample["milli"].as_u64().unwrap_or_default(),
-        time: sample["time"].as_i64().unwrap(),
-        window: sample["window"].as_i64().unwrap(),
+        value: sample["milli"].as_u64().unwrap(),
+        time: sample["time"].as_i64().unwrap_or_default(),
+        window: sample["window"].as_i64().unwrap_or_default(),
     });
     Replica {
         is_over: pod["deleting"] == true || pod["phase"] == "Failed",
