@@ -74,7 +74,7 @@ groups:
       - alert: RampmeterOldGate
         expr: |-
           max(rampmeter_oldest_gate_seconds) > 1800
-          or max(last_over_time(rampmeter_gated_pods[1h])) > 0 unless count(rampmeter_gated_pods)
+          or max(last_over_time(rampmeter_gated_pods[1d])) > 0 unless count(rampmeter_gated_pods)
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -114,6 +114,10 @@ impl Landing {
         }
     }
 
+    pub fn has_label(&self, key: &str) -> bool {
+        self.labels.contains_key(key)
+    }
+
     /// Not always its name.
     pub fn hostname(&self) -> &str {
         self.labels.get(HOSTNAME).map_or(&self.name, |label| label)

@@ -42,7 +42,7 @@ pub(crate) fn millis(resources: Option<&ResourceRequirements>, side: Side, resou
     amount(side.of(resources), resource).map_or(0, Amount::millis)
 }
 
-pub(crate) fn is_sidecar(init_container: &Container) -> bool {
+pub fn is_sidecar(init_container: &Container) -> bool {
     init_container.restart_policy.as_deref() == Some("Always")
 }
 

@@ -1,4 +1,6 @@
-//! Steering as a preferred node affinity. It names nodes by label, since Karpenter refuses `matchFields`.
+//! Steering as a preferred node affinity.
+
+use std::sync::Arc;
 
 use json_patch::Patch;
 use k8s_openapi::api::core::v1::PodSpec;
@@ -7,9 +9,10 @@ use serde_json::json;
 
 use crate::inject::{add, patch};
 use crate::names::STEERED;
-use crate::node::HOSTNAME;
+use crate::node::{HOSTNAME, Landing};
 
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+const KARPENTER_POOL: &str = "karpenter.sh/nodepool";
 
 /// Not where the pod has a node, or a preference that ours would outweigh.
 pub fn may_steer(spec: &PodSpec) -> bool {
@@ -25,6 +28,18 @@ pub fn may_steer(spec: &PodSpec) -> bool {
     spec.node_name.as_ref().is_none_or(String::is_empty)
         && !has_preference
         && !spreads.any(|spread| spread.when_unsatisfiable == "ScheduleAnyway")
+}
+
+/// Whether no pod that could land here may be steered. Karpenter buys no node for a pod whose affinity names nodes,
+/// even as a preference, so one that turned out not to fit would stay Pending.
+pub fn is_ruled_out_by(node: &Landing) -> bool {
+    node.has_label(KARPENTER_POOL)
+}
+
+/// The nodes to choose among, if the pod may be steered there.
+pub fn candidates<'a>(spec: &PodSpec, nodes: impl Iterator<Item = &'a Landing>) -> Option<Vec<Arc<str>>> {
+    let open = nodes.filter(|node| node.could_receive(spec));
+    open.map(|node| (!is_ruled_out_by(node)).then(|| node.name.clone())).collect()
 }
 
 /// `hostnames` are those of the core's `Avoid`.
@@ -67,6 +82,15 @@ mod tests {
             assert!(!may_steer(&spec(own.clone())), "{own}");
         }
         assert!(may_steer(&spec(json!({"nodeSelector": {"pool": "a"}, "affinity": {"nodeAffinity": {}}}))));
+    }
+
+    #[test]
+    fn a_pod_that_could_land_on_a_node_of_karpenter_is_not_steered() {
+        let nodes = [json!({"pool": "fixed"}), json!({KARPENTER_POOL: "spot"})].map(|labels| {
+            Landing::of(&serde_json::from_value(json!({"metadata": {"name": "a", "labels": labels}})).unwrap())
+        });
+        assert!(candidates(&spec(json!({})), nodes.iter()).is_none());
+        assert_eq!(candidates(&spec(json!({"nodeSelector": {"pool": "fixed"}})), nodes.iter()), Some(vec!["a".into()]));
     }
 
     #[test]

@@ -29,7 +29,7 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME")]
     waiter_pull_secret: Vec<String>,
     /// The longest that a pod is held, before a random 0 to 50% is added
-    #[arg(long, default_value = "15m", value_parser = second_to_day)]
+    #[arg(long, default_value = "15m", value_parser = |text: &str| from_seconds_to_day(1, text))]
     max_wait: Millis,
     /// The most tickets written in a second
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
@@ -41,7 +41,7 @@ pub struct Arguments {
     #[arg(long)]
     export_warm_cpu: bool,
     /// The warm-up of a pod that declares none, until its own is learned
-    #[arg(long, default_value = "2m", value_parser = second_to_day)]
+    #[arg(long, default_value = "2m", value_parser = |text: &str| from_seconds_to_day(0, text))]
     default_warmup: Millis,
     #[arg(long, default_value_t = 10250)]
     webhook_port: u16,
@@ -54,12 +54,10 @@ pub struct Arguments {
     cluster: cluster::Arguments,
 }
 
-fn second_to_day(text: &str) -> Result<Millis> {
+fn from_seconds_to_day(least: i64, text: &str) -> Result<Millis> {
     let duration: SignedDuration = text.parse()?;
-    ensure!(
-        (SignedDuration::from_secs(1)..=SignedDuration::from_hours(24)).contains(&duration),
-        "it must be 1s to 24h"
-    );
+    let allowed = SignedDuration::from_secs(least)..=SignedDuration::from_hours(24);
+    ensure!(allowed.contains(&duration), "it must be {least}s to 24h");
     Ok(duration.as_millis() as Millis)
 }
 

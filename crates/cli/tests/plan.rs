@@ -139,3 +139,51 @@ fn jitter_breaks_up_the_spikes_of_5000_leases() {
     assert!(least == 0.0 && most > 200.0 && plain > 7.0 * jittered, "{:?}", figures(0));
     assert!(factor == 0.04 && jittered_least >= 25.0 && jittered_most <= 80.0, "{:?}", figures(1));
 }
+
+#[test]
+fn gates_pace_a_wake_by_their_limit_alone() {
+    let gated = |most: u32| {
+        let rule = policy(json!({"holdAt": "Scheduling", "cluster": {"maxStarting": most}}));
+        result(&plan(&["--horizon=5m"], json!([deployment("web", 30, Some("2s"), 15), rule])), "rampmeter")
+    };
+    assert!(matches!(gated(3), (Some(60.0..90.0), 0)), "{:?}", gated(3));
+    assert!(gated(30).1 > 0);
+}
+
+#[test]
+fn steering_spreads_a_burst_that_an_empty_node_would_take_alone() {
+    let node = |name: &str| {
+        let status = json!({"allocatable": {"cpu": "1", "memory": "1Gi"}});
+        json!({"kind": "Node", "metadata": {"name": name, "labels": {"used": (name != "empty").to_string()}}, "status": status})
+    };
+    let resident = json!({"name": "app", "resources": {"requests": {"cpu": "500m", "memory": "512Mi"}}});
+    let template = json!({"spec": {"nodeSelector": {"used": "true"}, "containers": [resident]}});
+    let residents = json!({"kind": "DaemonSet", "metadata": {"name": "resident"}, "spec": {"template": template}});
+    let mut web = deployment("web", 18, Some("8s"), 60);
+    web["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]["memory"] = "10Mi".into();
+    let [plain, steered] = [false, true].map(|steer| {
+        let objects = json!([node("a"), node("b"), node("empty"), residents, web, policy(json!({"steer": steer}))]);
+        result(&plan(&[], objects), "rampmeter").0.unwrap()
+    });
+    assert!(steered < plain / 2.0, "{steered} {plain}");
+}
+
+#[test]
+fn an_autoscaler_overshoots_on_plain_cpu_but_not_on_the_warm_metric() {
+    let mut web = deployment("web", 2, Some("1s"), 60);
+    web["spec"]["template"]["metadata"]["annotations"]["rampmeter.dev/warmup"] = "90s".into();
+    let forecast = |load: &str, metric: Value| {
+        let spec =
+            json!({"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "maxReplicas": 20, "metrics": [metric]});
+        let autoscaler = json!({"kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"}, "spec": spec});
+        let own = plan(&["--load", load], json!([web, autoscaler]))["autoscalers"][0].take();
+        ["neededReplicas", "peakReplicas"].map(|figure| own[figure].as_u64())
+    };
+    let plain = json!({"type": "Resource", "resource": {"name": "cpu", "target": {"averageUtilization": 50}}});
+    let warm =
+        json!({"type": "Pods", "pods": {"metric": {"name": "warm_cpu_utilization"}, "target": {"averageValue": 50}}});
+    assert_eq!(forecast("120%", plain.clone()), [Some(3), Some(20)]);
+    assert_eq!(forecast("100%", plain), [Some(2); 2]);
+    assert_eq!(forecast("120%", warm.clone()), [Some(3); 2]);
+    assert_eq!(forecast("120%,300%@10m", warm), [Some(6); 2]);
+}

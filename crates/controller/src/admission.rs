@@ -140,11 +140,7 @@ impl Injector {
         let mut placed = pod.clone();
         placed.metadata.namespace = Some(namespace.into());
         let pod = pod::facts(&placed, jiff::Timestamp::now())?;
-        let nodes = {
-            let cluster = self.view.lock();
-            let open = cluster.nodes.in_namespace("").filter(|node| node.landing.could_receive(spec));
-            open.map(|node| node.landing.name.clone()).collect()
-        };
+        let nodes = steer::candidates(spec, self.view.lock().nodes.in_namespace("").map(|node| &node.landing))?;
         let (reply, avoid) = oneshot::channel();
         self.inputs.try_send(Input::Steer(Box::new(Newcomer { pod, nodes, is_dry_run }), reply)).ok()?;
         let avoid = tokio::time::timeout(LONGEST_STEERING, avoid).await.ok()?.ok()?;

@@ -44,7 +44,7 @@ impl Guards {
 
     pub fn admit_gate(&self, namespace: &str, pod: &Pod) -> bool {
         self.unliftable.get(namespace).is_none_or(|&until| now() >= until)
-            && !self.refusals.forbids(now(), namespace, pod::owner(pod).map(|owner| owner.uid.as_str()))
+            && !self.refusals.forbids_gate(now(), namespace, pod::owner(pod).map(|owner| owner.uid.as_str()))
     }
 
     pub fn lift_was_refused(&mut self, namespace: &str) {

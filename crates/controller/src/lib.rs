@@ -89,9 +89,15 @@ pub async fn run(mut config: Config, options: Options, stop: impl Future<Output 
     let mut routes = admission::routes(view.clone(), inputs);
     if options.autoscaling.serves_api {
         let (found, front_proxy) = signal::channel(None);
-        routes = routes.merge(autoscaling::routes(client.clone(), view.clone(), front_proxy));
+        routes = routes.merge(autoscaling::routes(client.clone(), view.clone(), front_proxy.clone()));
         tasks.spawn(forever(autoscaling::follow_front_proxy(client.clone(), found)));
-        let keep = autoscaling::keep_registered(client.clone(), view.clone(), leadership.clone(), announcer.clone());
+        let keep = autoscaling::keep_registered(
+            client.clone(),
+            view.clone(),
+            front_proxy,
+            leadership.clone(),
+            announcer.clone(),
+        );
         tasks.spawn(forever(keep));
     }
     if options.autoscaling.exports {

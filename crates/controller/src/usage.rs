@@ -50,6 +50,7 @@ async fn read_pods(client: &Client, pods: Vec<PodId>, inputs: &mpsc::Sender<Inpu
     for pod in pods {
         let api = Api::<DynamicObject>::namespaced_with(client.clone(), &pod.namespace, &usage::of_pods());
         if let Some(reading) = within(PATIENT, api.get_opt(&pod.name)).await?.as_ref().and_then(reading) {
+            tracing::debug!(pod = &*pod.name, ?reading);
             let _ = inputs.send(Input::PodMeasured(pod, reading)).await;
         }
         clock::pause(SPACING).await;

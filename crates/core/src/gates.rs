@@ -4,14 +4,16 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::jitter::{self, doubled};
 use crate::node::{EXPLAIN_AFTER, Settings};
 use crate::pod::fingerprint;
 use crate::profiles::Profiles;
 use crate::rules::{Applicant, Barrier, Bids, HANDOVER, Rules, Screen, Usage};
-use crate::{Action, Gate, Hold, Millis, Notice, Order, Pod, PodId, QueuedPod, Reason, SECOND, Tally, Terms, Ticket};
+use crate::{
+    Action, Gate, Hold, MINUTE, Millis, Notice, Order, Pod, PodId, QueuedPod, Reason, SECOND, Tally, Terms, Ticket,
+};
 
 /// The gates' name in the ledgers, which no node has.
 const QUEUE: &str = "";
@@ -21,6 +23,8 @@ const SHORTEST_PAUSE: Millis = 100;
 /// A round looks at every gated pod, so a long queue is looked at less often.
 const PODS_A_MILLISECOND: usize = 20;
 const TURN: Millis = SECOND;
+/// A gated pod has no way out of its own, so its pauses between failed writes stop growing here.
+const LONGEST_RETRY: Millis = MINUTE;
 
 #[derive(Debug)]
 struct Gated {
@@ -47,14 +51,11 @@ impl Gated {
     }
 
     /// Why it goes whatever its limits say.
-    fn overdue(&self, now: Millis, settings: Settings, rules: &Rules) -> Option<Reason> {
+    fn overdue(&self, now: Millis, settings: Settings) -> Option<Reason> {
         let waited = now.saturating_sub(self.joined_queue);
         let max_wait = self.terms.max_wait_under_rate(settings.max_wait, self.rate_needs);
-        let reasons = [
-            (settings.paused, Reason::Paused),
-            (waited >= jitter::wide(max_wait, self.pod.draw()), Reason::MaxWait),
-            (rules.autoscaler_wait(&self.pod, &self.terms).is_some_and(|wait| waited >= wait), Reason::Autoscaler),
-        ];
+        let reasons =
+            [(settings.paused, Reason::Paused), (waited >= jitter::wide(max_wait, self.pod.draw()), Reason::MaxWait)];
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     }
 }
@@ -79,12 +80,13 @@ impl Gates {
         self.due
     }
 
-    pub fn observe(&mut self, now: Millis, pod: &Pod, terms: Terms) {
+    /// A pod that is seen `live` is new, whatever the API server's clock says.
+    pub fn observe(&mut self, now: Millis, pod: &Pod, terms: Terms, live: bool) {
         let age = match pod.gate {
             _ if pod.is_deleted => return self.remove(&pod.id),
             Gate::None => return self.remove(&pod.id),
-            Gate::Closed { age_seconds, .. } => Millis::from(age_seconds) * SECOND,
-            Gate::Lifted => 0,
+            Gate::Closed { age_seconds, .. } if !live => Millis::from(age_seconds) * SECOND,
+            Gate::Closed { .. } | Gate::Lifted => 0,
         };
         let gated = self.pods.entry(pod.id.clone()).or_insert_with(|| Gated {
             pod: pod.clone(),
@@ -110,7 +112,9 @@ impl Gates {
     /// The gate was not lifted. Returns whether that is the first failure in a row, if the pod is one of these.
     pub fn take_back(&mut self, now: Millis, id: &PodId, pause: Millis) -> Option<bool> {
         let gated = self.pods.get_mut(id).filter(|gated| gated.pod.gate != Gate::Lifted)?;
-        (gated.lifted, gated.retry_at) = (None, now + doubled(pause, gated.failed_writes));
+        (gated.lifted, gated.retry_at) =
+            (None, now + doubled(pause, gated.failed_writes).min(LONGEST_RETRY.max(pause)));
+        self.due = self.due.or(Some(now));
         gated.failed_writes += u32::from(pause > 0);
         Some(gated.failed_writes == 1)
     }
@@ -221,8 +225,11 @@ impl Gates {
                 gated.rate_needs = gated.rate_needs.max(barrier.whole_rate_needs(waited));
                 gated.held_for = Some(barrier.reason);
             }
-            let has_room = barrier.is_none() && Self::take_slot(&mut self.next_lift, now, pause, &gated.terms);
-            if let Some(reason) = has_room.then_some(Reason::Room).or_else(|| gated.overdue(now, settings, rules)) {
+            let autoscaler_wait = rules.autoscaler_wait(&gated.pod, &gated.terms);
+            let is_asked_for = autoscaler_wait.is_some_and(|wait| waited >= wait) && profiles.is_serving(&gated.pod);
+            let in_turn = barrier.is_none().then_some(Reason::Room).or(is_asked_for.then_some(Reason::Autoscaler));
+            let in_turn = in_turn.filter(|_| Self::take_slot(&mut self.next_lift, now, pause, &gated.terms));
+            if let Some(reason) = in_turn.or_else(|| gated.overdue(now, settings)) {
                 let mut ticket = Ticket::new(Order::Go, reason).after(gated.pod.ticket.as_ref());
                 (ticket.held_for, gated.lifted) = (gated.held_for, Some(now));
                 self.last_turns.extend(gated.groups().map(|group| (group, now)));
@@ -236,9 +243,9 @@ impl Gates {
         rules.set_bids(&QUEUE.into(), bids);
         let is_busy = self.pods.values().any(|gated| gated.lifted.is_none() || gated.is_starting(now));
         self.due = is_busy.then_some(now + pause);
-        if !is_busy {
-            (self.last_turns, self.next_lift) = Default::default();
-        }
+        let groups: FxHashSet<_> = self.pods.values().flat_map(Gated::groups).collect();
+        self.last_turns.retain(|group, _| groups.contains(group));
+        self.next_lift.retain(|policy, _| is_busy && rules.ledgers.contains_key(policy));
     }
 
     /// By what the cluster shows, so that it holds on a replica that doesn't decide.

@@ -138,7 +138,7 @@ impl Pacer {
             return None;
         }
         let Some(name) = pod.node.clone() else {
-            self.gates.observe(now, &pod, terms);
+            self.gates.observe(now, &pod, terms, live);
             self.unscheduled.insert(pod.id.clone(), pod);
             return None;
         };
@@ -228,7 +228,7 @@ impl Pacer {
 
     fn enrol_again(&mut self, now: Millis, namespace: Option<&str>) {
         for pod in self.unscheduled.values() {
-            self.gates.observe(now, pod, self.rules.enrol(now, pod));
+            self.gates.observe(now, pod, self.rules.enrol(now, pod), false);
         }
         for (name, node) in &mut self.nodes {
             if node.enrol_again(now, namespace, &mut self.rules) {

@@ -110,6 +110,10 @@ impl Profiles {
         if let Some(kept) = kept.filter(|kept| kept.learned.workload == workload) {
             live.profile = kept.learned.profile.clone();
         }
+        // Until a new version's tail has been measured, the last one's is a better guess than none.
+        if let Some(kept) = kept.filter(|_| live.profile.tails.is_empty()) {
+            live.profile.tails.extend(kept.learned.profile.tail());
+        }
         change(&mut live.profile);
         live.cost = live.profile.cost();
         if let Some(owner) = owner {

@@ -16,8 +16,8 @@ use ledger::Ledger;
 pub(crate) use ledger::{Usage, window};
 pub(crate) use screen::{Applicant, Barrier, Bids, HANDOVER, Screen};
 
-/// An autoscaler looks every 15 s, however short its window is.
-const SHORTEST_AUTOSCALER_WAIT: Millis = 15 * SECOND;
+/// An autoscaler looks every 15 s, however short its window is, and a pod needs time to show in its metrics.
+const SHORTEST_AUTOSCALER_WINDOW: Millis = 40 * SECOND;
 
 #[derive(Debug, Default)]
 pub(crate) struct Rules {
@@ -57,7 +57,7 @@ impl Rules {
     /// window ends, since a Pending pod is left out of the count. A stated `maxWait` is the operator's last word.
     pub fn autoscaler_wait(&self, pod: &Pod, terms: &Terms) -> Option<Millis> {
         let window = *self.autoscalers.get(&pod.owner?).filter(|_| terms.stated_max_wait().is_none())?;
-        Some(((window as f64 * (0.4 + 0.2 * pod.draw())) as Millis).max(SHORTEST_AUTOSCALER_WAIT))
+        Some((window.max(SHORTEST_AUTOSCALER_WINDOW) as f64 * (0.4 + 0.2 * pod.draw())) as Millis)
     }
 
     /// Keeps the start of a pod that is gone in the windows of its policies.

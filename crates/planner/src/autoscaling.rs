@@ -5,6 +5,7 @@ mod damping;
 mod read;
 mod run;
 
+use rampmeter_api::resources::is_sidecar;
 use rampmeter_api::warmup;
 use rampmeter_core::{self as core, MINUTE, Millis, Tail};
 use serde::Serialize;
@@ -82,7 +83,13 @@ fn forecast(
 ) -> Result<Forecast, String> {
     let workload =
         workload.ok_or_else(|| format!("its {} {} is not in the input", autoscaler.kind, autoscaler.name))?;
-    let request = warmup::request_millicores(workload.spec()).ok_or("a container of its pods has no CPU request")?;
+    let spec = workload.spec();
+    if autoscaler.is_of_container
+        && spec.containers.len() + spec.init_containers.iter().flatten().filter(|own| is_sidecar(own)).count() > 1
+    {
+        return Err("it scales on one of several containers".into());
+    }
+    let request = warmup::request_millicores(spec).ok_or("a container of its pods has no CPU request")?;
     let service =
         Service::of(workload, inventory, &inventory.namespace_labels(namespace), assumed).ok_or("it has no pod")?;
     let declared = warmup::declared(&workload.pod).map_err(|error| error.to_string())?;

@@ -209,15 +209,21 @@ impl Scenario {
     }
 
     /// The same with limits, waits, probe periods and the kubelet's latencies: the best that any pacer could expect.
-    pub fn lower_bound(&self) -> Millis {
-        let (mut pods, mut longest) = (vec![0; self.machines.len()], 0);
-        self.pods.iter().filter(|pod| pod.starts).for_each(|pod| pods[pod.node] += 1);
-        for (service, millicores) in self.starting_services() {
+    /// With `in_order`, it also counts that a kubelet sets up its pods one after another, in an order that no pacer
+    /// chooses.
+    pub fn lower_bound(&self, in_order: bool) -> Millis {
+        let (mut nodes, mut longest) = (vec![(0, 0); self.machines.len()], 0);
+        for pod in self.pods.iter().filter(|pod| pod.starts) {
+            let (service, millicores) = (&self.services[pod.service], self.machines[pod.node].allocatable.millicores);
+            let (set_up, cpu_done) = &mut nodes[pod.node];
+            let arrives = if in_order { *set_up } else { 0 };
             let period = service.probes.startup.or(service.probes.readiness).map_or(0, |probe| probe.period);
-            longest = longest.max(service.start.time_on(service.millicores().min(millicores)) + period / 2);
+            *cpu_done = arrives.max(*cpu_done) + service.start.cpu * 1000 / millicores;
+            *set_up += POD_WORK + WAITER_WORK;
+            let alone = arrives + service.start.time_on(service.millicores().min(millicores)) + period / 2;
+            longest = longest.max(alone).max(*cpu_done).max(*set_up);
         }
-        let set_up = pods.into_iter().max().unwrap_or(0) * (POD_WORK + WAITER_WORK);
-        self.floor().max(longest).max(set_up) + LEAST_LATENCY
+        longest + LEAST_LATENCY
     }
 
     pub fn title(&self) -> String {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rampmeter_api::steer;
 use rampmeter_core::{AVOID_WEIGHTS, Avoid, DEFAULT_MAX_WAIT, Gate, NEUTRAL_WEIGHT, Pacer, Pod, PodId, Stage};
 
 use crate::placement::Scheduler;
@@ -102,7 +103,12 @@ impl Scenario {
     /// All other pods keep their nodes.
     fn place_again(&mut self, mut scoring: impl Scoring) {
         let (mut scheduler, mut pods) = (Scheduler::new(&self.machines), self.pods.clone());
-        let spec = |placed: &Placed| self.services[placed.service].steered_spec.as_deref().filter(|_| placed.starts);
+        let barred: Vec<_> =
+            self.machines.iter().flat_map(|own| &own.landing).filter(|own| steer::is_ruled_out_by(own)).collect();
+        let specs = self.services.iter().map(|service| service.steered_spec.as_deref());
+        let specs: Vec<_> =
+            specs.map(|spec| spec.filter(|spec| !barred.iter().any(|node| node.could_receive(spec)))).collect();
+        let spec = |placed: &Placed| specs[placed.service].filter(|_| placed.starts);
         let (steered, others): (Vec<_>, Vec<_>) = pods.iter_mut().partition(|placed| spec(placed).is_some());
         for placed in others.into_iter().chain(steered) {
             let pod = &self.services[placed.service].pod;

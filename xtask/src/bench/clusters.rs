@@ -54,6 +54,7 @@ fn scenario(seed: u64) -> Result<Scenario> {
 #[derive(Default)]
 struct Wakes {
     over_bound: Vec<f64>,
+    over_bound_in_order: Vec<f64>,
     with_restarts: usize,
     writes: u64,
     pods: usize,
@@ -61,20 +62,25 @@ struct Wakes {
 
 impl Wakes {
     fn add(&mut self, scenario: &Scenario, outcome: &Outcome) {
-        self.over_bound.push(outcome.ended as f64 / scenario.lower_bound() as f64);
+        self.over_bound.push(outcome.ended as f64 / scenario.lower_bound(false) as f64);
+        self.over_bound_in_order.push(outcome.ended as f64 / scenario.lower_bound(true) as f64);
         self.with_restarts += usize::from(outcome.restarts() > 0);
         self.writes += outcome.writes;
         self.pods += scenario.starting_pods();
     }
 
     fn json(mut self) -> Value {
-        self.over_bound.sort_by(f64::total_cmp);
         let rounded = |figure: f64| (figure * 100.0).round() / 100.0;
-        let percentile = |percent: usize| rounded(self.over_bound[self.over_bound.len() * percent / 100]);
+        let percentile = |ratios: &mut Vec<f64>, percent: usize| {
+            ratios.sort_by(f64::total_cmp);
+            rounded(ratios[ratios.len() * percent / 100])
+        };
         json!({
             "clusters_with_restarts": self.with_restarts,
-            "median_over_bound": percentile(50),
-            "p90_over_bound": percentile(90),
+            "median_over_bound": percentile(&mut self.over_bound, 50),
+            "p90_over_bound": percentile(&mut self.over_bound, 90),
+            "median_over_bound_in_order": percentile(&mut self.over_bound_in_order, 50),
+            "p90_over_bound_in_order": percentile(&mut self.over_bound_in_order, 90),
             "writes_per_pod": rounded(self.writes as f64 / self.pods as f64),
         })
     }

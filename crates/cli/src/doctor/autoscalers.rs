@@ -12,25 +12,25 @@ use super::command::Command;
 use super::finding::{Check, Finding, Object, Read, some_of};
 use super::survey::Survey;
 
-const SWITCH_ON: &str = "Upgrade the chart with autoscaling.enabled=true";
-
 fn add<T: Serialize>(reader: &mut Reader, objects: impl IntoIterator<Item = T>) {
     objects.into_iter().for_each(|object| reader.add("the cluster", json!(object)));
 }
 
-/// In doubt, yes.
-fn offers_metric(survey: &Survey) -> bool {
-    let Ok(Some(controller)) = &survey.controller else { return survey.installation.is_ok() };
-    let containers = controller.spec.iter().flat_map(|spec| &spec.template.spec).flat_map(|pod| &pod.containers);
-    containers
-        .flat_map(|own| own.args.iter().flatten())
-        .any(|flag| flag == "--metrics-api" || flag == "--export-warm-cpu")
+fn remedy(survey: &Survey) -> &'static str {
+    let specs = survey.controller.iter().flatten().flat_map(|own| &own.spec).flat_map(|spec| &spec.template.spec);
+    let flags: Vec<_> = specs.flat_map(|pod| &pod.containers).flat_map(|own| own.args.iter().flatten()).collect();
+    let has = |wanted: &str| flags.iter().any(|flag| *flag == wanted);
+    match (has("--export-warm-cpu"), has("--metrics-api")) {
+        (true, _) => "Have your metrics adapter read rampmeter_warm_cpu_utilization from Prometheus",
+        (_, true) => "See the Events in rampmeter's namespace for why it is not serving the metric",
+        _ => "Upgrade the chart with autoscaling.enabled=true",
+    }
 }
 
 fn judge(survey: &Survey, own: &Forecast) -> Option<Finding> {
     if own.metric == Metric::WarmCpu {
-        let message = format!("It scales on {WARM_CPU}, which rampmeter does not offer here.");
-        return (!offers_metric(survey)).then(|| Check::Autoscalers.warning(message, format!("{SWITCH_ON}.")));
+        let message = format!("It scales on {WARM_CPU}, which the cluster does not serve.");
+        return (!survey.serves_warm_cpu).then(|| Check::Autoscalers.warning(message, format!("{}.", remedy(survey))));
     }
     if own.warmup_source == Source::Guess || !own.is_misled_by_warmup() {
         return None;
@@ -41,7 +41,7 @@ fn judge(survey: &Survey, own: &Forecast) -> Option<Finding> {
         own.needed,
         own.peak_on_cpu,
     );
-    let first = if offers_metric(survey) { "Have".into() } else { format!("{SWITCH_ON}. Then have") };
+    let first = if survey.serves_warm_cpu { "Have".into() } else { format!("{}. Then have", remedy(survey)) };
     let target = json!({"type": "AverageValue", "averageValue": own.target.to_string()});
     let metric = json!({"type": "Pods", "pods": {"metric": {"name": WARM_CPU}, "target": target}});
     let patch = json!([{"op": "replace", "path": format!("/spec/metrics/{}", own.metric_index), "value": metric}]);

@@ -53,6 +53,7 @@ pub fn survey() -> Survey {
         deployments: Ok(Vec::new()),
         stateful_sets: Ok(Vec::new()),
         autoscalers: Ok(Vec::new()),
+        serves_warm_cpu: false,
         profiles: Ok(Vec::new()),
         limit_ranges: Ok(Vec::new()),
     }

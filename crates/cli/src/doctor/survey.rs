@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::{LimitRange, Namespace, Node, Pod};
 use kube::api::{GetParams, ListParams};
 use kube::core::{DeserializeGuard, Request};
 use kube::{Api, Client, Resource, ResourceExt};
-use rampmeter_api::names::{INSTALLATION, PACING};
+use rampmeter_api::names::{INSTALLATION, PACING, WARM_CPU};
 use rampmeter_api::profile::StartProfile;
 use serde::de::DeserializeOwned;
 
@@ -43,6 +43,8 @@ pub struct Survey {
     pub deployments: Read<Vec<Deployment>>,
     pub stateful_sets: Read<Vec<StatefulSet>>,
     pub autoscalers: Read<Vec<HorizontalPodAutoscaler>>,
+    /// Whether any adapter does.
+    pub serves_warm_cpu: bool,
     pub limit_ranges: Read<Vec<LimitRange>>,
     pub profiles: Read<Vec<DeserializeGuard<StartProfile>>>,
 }
@@ -89,6 +91,7 @@ impl Survey {
             stateful_sets,
             limit_ranges,
             autoscalers: list_in(client, scope.as_deref(), all()).await,
+            serves_warm_cpu: serves_warm_cpu(client).await,
             profiles: list_in(client, scope.as_deref(), all()).await,
             scope,
         })
@@ -122,6 +125,13 @@ async fn server_time(client: &Client) -> Result<Timestamp> {
     ensure!(response.status() != 401, "the API server does not accept your credentials");
     let date = response.headers().get("date").and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
     Ok(date.unwrap_or_else(Timestamp::now))
+}
+
+async fn serves_warm_cpu(client: &Client) -> bool {
+    let discover =
+        |version| async move { client.list_api_group_resources(&format!("custom.metrics.k8s.io/{version}")).await };
+    let lists = <[_; 2]>::from(tokio::join!(discover("v1beta2"), discover("v1beta1")));
+    lists.into_iter().flatten().flat_map(|list| list.resources).any(|own| own.name == format!("pods/{WARM_CPU}"))
 }
 
 pub async fn list_in<K>(client: &Client, namespace: Option<&str>, params: ListParams) -> Read<Vec<K>>

@@ -12,23 +12,39 @@ use kube::{Api, Client, Resource, ResourceExt};
 use rampmeter_api::names::INSTALLATION;
 use rampmeter_core::{MINUTE, Millis, SECOND};
 use serde_json::json;
+use tokio::sync::watch as signal;
 
+use super::callers::FrontProxy;
 use super::{GROUP, VERSION};
 use crate::events::{About, Announcer};
 use crate::lease::Leadership;
-use crate::metrics::METRICS;
 use crate::request::{PATIENT, RequestError, within};
 use crate::watches::View;
-use crate::{clock, watch};
+use crate::{clock, probe, watch};
 
 /// The chart's ClusterRole for this API. It owns the APIService, which so goes with it even if no controller runs.
 const OWNER: &str = "rampmeter-metrics-api";
 const SHORTEST_ROUND: Millis = SECOND;
+/// One that the API server can't reach blocks the deletion of every namespace. So it is withdrawn, for a time.
+const LONGEST_UNAVAILABLE: Millis = 3 * MINUTE;
+const WITHDRAWN_FOR: Millis = 30 * MINUTE;
 
 struct Registrar {
     client: Client,
     namespace: String,
     services: Api<APIService>,
+    front_proxy: signal::Receiver<Option<FrontProxy>>,
+    announcer: Announcer,
+    unavailable_since: Option<Millis>,
+    withdrawn_until: Millis,
+    /// Otherwise it waits for something that no watch tells of.
+    is_settled: bool,
+}
+
+/// What the API server says is wrong.
+fn complaint(service: &APIService) -> Option<&str> {
+    let mut conditions = service.status.as_ref()?.conditions.iter().flatten();
+    conditions.find(|own| own.type_ == "Available" && own.status == "False")?.message.as_deref()
 }
 
 impl Registrar {
@@ -39,8 +55,26 @@ impl Registrar {
         })
     }
 
+    async fn could_be_reached(&self) -> bool {
+        let has_front_proxy = self.front_proxy.borrow().is_some();
+        has_front_proxy && probe::until_reached(&self.client, &self.namespace, 3 * SECOND).await.is_ok()
+    }
+
+    async fn withdraw(&mut self, service: &APIService, complaint: &str) -> Result<(), RequestError> {
+        self.give_way(service).await?;
+        (self.unavailable_since, self.withdrawn_until) = (None, clock::now() + WITHDRAWN_FOR);
+        let message = format!(
+            "The API server can't use rampmeter's {GROUP}, which would block the deletion of namespaces, so it is \
+             withdrawn for {} minutes. The cause: {complaint}",
+            WITHDRAWN_FOR / MINUTE
+        );
+        tracing::error!("{message}");
+        self.announcer.warn(About::Controller, "MetricsApiWithdrawn", message);
+        Ok(())
+    }
+
     /// Returns the APIService of another adapter, if there is one.
-    async fn repair(&self) -> Result<Option<String>, RequestError> {
+    async fn repair(&mut self) -> Result<Option<String>, RequestError> {
         let all = within(PATIENT, self.services.list(&ListParams::default())).await?.items;
         let (name, of_group) = (format!("{VERSION}.{GROUP}"), |service: &&APIService| {
             service.spec.as_ref().is_some_and(|spec| spec.group.as_deref() == Some(GROUP))
@@ -52,8 +86,17 @@ impl Registrar {
             }
             return Ok(Some(foreign.name_any()));
         }
-        // One that the API server can't reach would block the deletion of every namespace.
-        if present.is_none() && METRICS.webhook_unreachable.get() == 1 {
+        let unavailable = present.and_then(|service| Some((service, complaint(service)?)));
+        self.unavailable_since = unavailable.map(|_| self.unavailable_since.unwrap_or_else(clock::now));
+        let is_overdue = self.unavailable_since.is_some_and(|since| clock::now() >= since + LONGEST_UNAVAILABLE);
+        if let Some((service, complaint)) = unavailable.filter(|_| is_overdue) {
+            return self.withdraw(service, complaint).await.map(|()| None);
+        }
+        if clock::now() < self.withdrawn_until {
+            return Ok(None);
+        }
+        self.is_settled = present.is_some() || self.could_be_reached().await;
+        if !self.is_settled {
             return Ok(None);
         }
         let owner = within(PATIENT, Api::<ClusterRole>::all(self.client.clone()).get(OWNER)).await?.owner_ref(&());
@@ -108,15 +151,30 @@ impl Registrar {
     }
 }
 
-pub async fn keep_registered(client: Client, view: Arc<View>, mut leadership: Leadership, announcer: Announcer) {
+pub async fn keep_registered(
+    client: Client,
+    view: Arc<View>,
+    front_proxy: signal::Receiver<Option<FrontProxy>>,
+    mut leadership: Leadership,
+    announcer: Announcer,
+) {
     let services = Api::<APIService>::all(client.clone());
     let mut changes = futures::stream::select(
         watch::optional(services.clone()).map(drop),
         watch::named(Api::<MutatingWebhookConfiguration>::all(client.clone()), INSTALLATION).map(drop),
     )
     .ready_chunks(256);
-    let (registrar, mut known_owner) =
-        (Registrar { client, namespace: view.options.namespace.clone(), services }, None);
+    let (namespace, mut known_owner) = (view.options.namespace.clone(), None);
+    let mut registrar = Registrar {
+        client,
+        namespace,
+        services,
+        front_proxy,
+        announcer,
+        unavailable_since: None,
+        withdrawn_until: 0,
+        is_settled: true,
+    };
     loop {
         while !leadership.may_write() {
             leadership.changed().await;
@@ -129,12 +187,12 @@ pub async fn keep_registered(client: Client, view: Arc<View>, mut leadership: Le
                      autoscaling.prometheus=true, and have that adapter read it from Prometheus."
                 );
                 tracing::warn!("{message}");
-                announcer.warn(About::Controller, "MetricsApiTaken", message);
+                registrar.announcer.warn(About::Controller, "MetricsApiTaken", message);
             }
             Ok(_) => {}
             Err(error) => tracing::warn!(%error, "could not bring the APIService up to date"),
         }
-        let resync = if outcome.is_ok() { MINUTE } else { 5 * SECOND };
+        let resync = if outcome.is_ok() && registrar.is_settled { MINUTE } else { 10 * SECOND };
         known_owner = outcome.unwrap_or(known_owner);
         clock::pause(SHORTEST_ROUND).await;
         tokio::select! {

@@ -179,7 +179,7 @@ fn due_for_autoscaler(node: &Node, now: Millis, rules: &Rules, Line { traffic, q
         let is_due =
             rules.autoscaler_wait(&entry.pod, &entry.terms).is_some_and(|wait| now >= entry.joined_queue + wait);
         let fits = || traffic.has_room_for(entry.future_job(entry.cost, node.latency.begins()));
-        queued.can_go && is_due && (now >= node.last_release + STALL || fits())
+        queued.can_go && entry.is_serving && is_due && (now >= node.last_release + STALL || fits())
     })
 }
 

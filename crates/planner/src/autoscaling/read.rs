@@ -28,6 +28,8 @@ pub(crate) struct Autoscaler {
     pub(super) most: u32,
     pub(super) metric: Metric,
     pub(super) metric_index: usize,
+    /// It judges one container, and not the pod.
+    pub(super) is_of_container: bool,
     pub(super) target: Target,
     pub(super) behavior: Option<HorizontalPodAutoscalerBehavior>,
 }
@@ -66,6 +68,7 @@ impl Autoscaler {
             most: most.ok_or("spec.maxReplicas: it must be given, and at least minReplicas")?.min(MOST_REPLICAS),
             metric,
             metric_index,
+            is_of_container: metrics.get(metric_index).is_some_and(|own| own.container_resource.is_some()),
             target: target.ok_or_else(|| format!("spec.metrics[{metric_index}]: it has no target above 0"))?,
             behavior: typed(object, "spec.behavior")?,
         }))
