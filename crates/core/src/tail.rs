@@ -55,7 +55,7 @@ impl Watch {
         let is_new = self.readings.last().is_none_or(|last| reading.ended > last.ended + ROUNDING);
         self.readings.extend((is_new && reading.began() + ROUNDING >= self.ready).then_some(reading));
         let last = self.readings.last()?.millicores as f64;
-        if last <= QUIET_MILLICORES {
+        if self.readings.last_chunk::<2>()?.iter().all(|reading| reading.millicores as f64 <= QUIET_MILLICORES) {
             return Some(self.above(last));
         }
         let recent = self.readings.last_chunk::<STEADY_READINGS>()?;
@@ -69,14 +69,15 @@ impl Watch {
         self.readings.last_chunk::<STEADY_READINGS>().map(|[.., last]| self.above(last.millicores as f64))
     }
 
+    /// One cool reading between hot ones is a pod that was starved, or a counter that stuck.
     fn above(&self, settled: f64) -> Tail {
         let (mut cpu, mut until) = (0.0, self.ready);
-        for reading in &self.readings {
-            if !is_hot(reading, settled) {
+        for (index, reading) in self.readings.iter().enumerate() {
+            if !self.readings[index..].iter().take(2).any(|reading| is_hot(reading, settled)) {
                 until = until.max(reading.began());
                 break;
             }
-            cpu += (reading.millicores as f64 - settled) / 1000.0 * reading.ended.saturating_sub(until) as f64;
+            cpu += (reading.millicores as f64 - settled).max(0.0) / 1000.0 * reading.ended.saturating_sub(until) as f64;
             until = until.max(reading.ended);
         }
         Tail { cpu: cpu as Millis, lasts: until - self.ready }
@@ -104,7 +105,12 @@ mod tests {
     fn a_tail_is_the_use_above_what_the_pod_settles_at() {
         assert_eq!(watch(&[9000, 700, 700, 200, 210]).0, None);
         assert_eq!(watch(&[9000, 700, 700, 200, 210, 205]).0, Some(Tail { cpu: 12_500, lasts: 25_000 }));
-        assert_eq!(watch(&[9000, 1000, 0]).0, Some(Tail { cpu: 15_000, lasts: 15_000 }));
+        assert_eq!(watch(&[9000, 1000, 0, 0]).0, Some(Tail { cpu: 15_000, lasts: 15_000 }));
+    }
+
+    #[test]
+    fn one_quiet_reading_does_not_end_a_tail() {
+        assert_eq!(watch(&[9000, 1000, 0, 1000, 0, 0]).0, Some(Tail { cpu: 25_000, lasts: 35_000 }));
     }
 
     #[test]
