@@ -21,6 +21,8 @@ pub struct Cost {
     /// What it will take from other starts after it is Ready.
     pub tail: f64,
     pub known: bool,
+    /// The workload, if these figures are a guess. Its replicas are all off by the same amount.
+    pub guessed_for: Option<u64>,
 }
 
 impl Cost {
@@ -36,7 +38,8 @@ const BLIND_STRAIN: f64 = 0.6;
 /// What to expect meanwhile. A start that takes longer soon shows it.
 const USUAL_STRAIN: f64 = 0.15;
 /// The least to assume, however light its neighbours turned out to be.
-const CAUTIOUS_STRAIN: f64 = 0.25;
+const EXPECTED_STRAIN: f64 = 0.1;
+const CAUTIOUS_STRAIN: f64 = 0.33;
 const WORST_STRAIN: f64 = 0.45;
 /// The same if every known workload on the node starts at once, and one of them has the same images and probes.
 const CAUTIOUS_TWIN_STRAIN: f64 = 0.2;
@@ -72,19 +75,20 @@ impl Guesser {
 
     pub fn cost(&self, pod: &Pod) -> Cost {
         let part = |strain: f64| strain.min(HIGHEST_STRAIN) * allowance(self.budget, pod);
-        let (least_cautious, least_worst) =
+        let (least_expected, least_cautious, least_worst) =
             match self.highest_strain < Some(TRIVIAL_STRAIN) && self.known_kinds.contains(&kind(pod)) {
-                true => (CAUTIOUS_TWIN_STRAIN, WORST_TWIN_STRAIN),
-                false => (CAUTIOUS_STRAIN, WORST_STRAIN),
+                true => (0.0, CAUTIOUS_TWIN_STRAIN, WORST_TWIN_STRAIN),
+                false => (EXPECTED_STRAIN, CAUTIOUS_STRAIN, WORST_STRAIN),
             };
         let (cautious, worst) = match self.highest_strain {
             Some(seen) => (part(seen.max(least_cautious)), part((seen * SPREAD).max(least_worst))),
             None => (part(BLIND_STRAIN), part(BLIND_STRAIN)),
         };
         Cost {
-            expected: self.usual_cost.unwrap_or(part(USUAL_STRAIN)).min(cautious),
+            expected: self.usual_cost.unwrap_or(part(USUAL_STRAIN)).max(part(least_expected)).min(cautious),
             cautious,
             worst,
+            guessed_for: Some(pod.workload),
             ..Cost::default()
         }
     }

@@ -121,7 +121,9 @@ pub(crate) fn is_safe(budget: Budget, others: &[Job], new: Job) -> bool {
         };
         let end_among = |jobs: &[Job]| {
             ends(budget, jobs, Some(tried), |index, cost| {
-                let work = if index == tried || starves_it(&jobs[index]) { cost.worst } else { cost.cautious };
+                let is_replica = cost.guessed_for.is_some() && cost.guessed_for == job.left.guessed_for;
+                let is_at_worst = index == tried || is_replica || starves_it(&jobs[index]);
+                let work = if is_at_worst { cost.worst } else { cost.cautious };
                 if index == tried { work } else { work + cost.tail }
             })
         };
@@ -166,6 +168,16 @@ mod tests {
         let (short, long) = (job(1000.0, 60_000.0, 10, None), job(8000.0, 13_000.0, 10, None));
         assert!(is_safe(ONE_CORE, &[short], long));
         assert!(!is_safe(ONE_CORE, &[Job { left: Cost { tail: 20_000.0, ..short.left }, ..short }], long));
+    }
+
+    #[test]
+    fn replicas_whose_cost_is_a_guess_are_all_tried_at_its_worst() {
+        let guess = |workload| {
+            let usual = job(3000.0, 11_000.0, 10, None);
+            Job { left: Cost { worst: 6000.0, known: false, guessed_for: Some(workload), ..usual.left }, ..usual }
+        };
+        assert!(is_safe(ONE_CORE, &[guess(1)], guess(2)));
+        assert!(!is_safe(ONE_CORE, &[guess(1)], guess(1)));
     }
 
     #[test]

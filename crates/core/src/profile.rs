@@ -102,6 +102,7 @@ impl Profile {
             // A slow tail takes little from any one start.
             tail: self.tail().map_or(0.0, |tail| tail.cpu as f64 * tail.cores().min(1.0)),
             known: true,
+            guessed_for: None,
         })
     }
 

@@ -22,6 +22,7 @@ const SETTLING: Millis = 10 * SECOND;
 const UNWATCHED: Millis = MINUTE;
 /// The part of a known wait that a start confirms just by not being Ready sooner.
 const WAIT_KEPT: f64 = 0.95;
+const FAR_SHORT: f64 = 0.6;
 const LONGEST_COUNT: Millis = 5 * MINUTE;
 
 /// Whether a start is computing.
@@ -146,7 +147,9 @@ impl Start {
             if served > self.cost.expected { self.proven_need(now, LONG_STATUS_LAG + self.backlog) } else { 0.0 };
         let left = |total: f64, served: f64, overrun| if proven > total { overrun } else { (total - served).max(0.0) };
         let expected = left(self.cost.expected, served, if self.cost.known { proven * 0.3 } else { proven });
-        let cautious = left(self.cost.cautious, self.served_at_least, proven * 0.3).max(expected);
+        let belies_guess = !self.cost.known && proven > 2.0 * self.cost.expected;
+        let cautious = if belies_guess { self.cost.worst } else { self.cost.cautious };
+        let cautious = left(cautious, self.served_at_least, proven * 0.3).max(expected);
         let worst = left(self.cost.worst, self.served_at_least, proven * 0.5).max(cautious);
         Cost { expected, cautious, worst, wait: self.wait_left(now), ..self.cost }
     }
@@ -208,10 +211,20 @@ impl Start {
         let served = self.served_at(time);
         self.served.iter_mut().for_each(|point| point.1 = point.1.min(served));
         self.served_at_least = self.served_at_least.min(served);
+        // So far short of its known cost, it is waiting for something, and its work is still to come.
+        let is_far_short = self.cost.known && served + (LONG_STATUS_LAG as f64) < self.cost.expected * FAR_SHORT;
         self.quiet_until = match self.patience.ready_signal {
+            Some(_) if is_far_short => self.quiet_until,
             Some(ReadySignal { delay, period }) => time.max(self.began + delay) + period + 2 * LONG_STATUS_LAG,
             None => Millis::MAX,
         };
+    }
+
+    /// How long it was taken to be done, if it has failed a probe since. It may have computed all that time.
+    fn wrongly_quiet(&self, ready_at: Millis) -> Millis {
+        let Some((idle_at, signal)) = self.idle_at.zip(self.patience.ready_signal) else { return 0 };
+        let was_not_done = idle_at.max(self.began + signal.delay) + signal.period + LONG_STATUS_LAG < ready_at;
+        if was_not_done { ready_at.min(self.quiet_until).saturating_sub(idle_at) } else { 0 }
     }
 
     /// What it shows by turning Ready now, `took` after it began by the node's clock.
@@ -219,7 +232,9 @@ impl Start {
         // The node's clock counts whole seconds, so it only corrects news that was held up.
         let ready_at = now.min(self.began + took + SECOND);
         let unwatched = took.saturating_sub(now.saturating_sub(self.began) + SECOND);
-        let most = self.served_at(ready_at) + unwatched as f64 * share.least_cores();
+        let uncredited =
+            unwatched as f64 * share.least_cores() + self.wrongly_quiet(ready_at) as f64 * share.most_cores();
+        let most = self.served_at(ready_at) + uncredited;
         // A backlog delays the stamp too, though by less than the news.
         let least = self.proven_need(ready_at, 2 * STATUS_LAG + self.backlog * 2 / 5).min(most);
         // After a longer silence we no longer know who shared the CPU with whom.
