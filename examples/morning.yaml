@@ -1,6 +1,6 @@
 # A shop's staging cluster, asleep for the night: 45 pods of Java services on two nodes.
 #
-# It is made up, and was built to show the known story: hours unpaced, under ten minutes at five pods a minute, and
+# It is made up, and was built to show a stampede: hours unpaced, under ten minutes at five pods a minute, and
 # sooner with rampmeter. It is no measurement. Try: rampmeter plan -f examples/morning.yaml
 ---
 apiVersion: v1

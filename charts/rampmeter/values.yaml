@@ -32,7 +32,7 @@ autoscaling:
   enabled: false
   # Serves it on custom.metrics.k8s.io, unless another adapter has that API.
   apiService: true
-  # Exports it on /metrics too, where whoever reaches that port can read it for every namespace.
+  # Exports it on /metrics too, where whoever reaches that port can read it for every namespace with an HPA.
   prometheus: false
   # The warm-up of a pod that declares none, until its own is learned. Any warm-up is cut to 10m.
   defaultWarmup: 2m

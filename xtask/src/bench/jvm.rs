@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
-use rampmeter_e2e::{Cluster, DeployedFleet, Fleet, Program, Service, workspace_root};
+use rampmeter_e2e::{Cluster, DeployedFleet, Fleet, Program, Service, wait_for, workspace_root};
 use serde_json::{Map, Value, json};
 
 use super::chart;
@@ -14,12 +14,13 @@ use crate::progress;
 use crate::table::{wake_row, wake_table};
 
 const SERVICES: usize = 8;
-const REPLICAS: u32 = 3;
+const REPLICAS: u32 = 2;
 const PATIENCE: Duration = Duration::from_secs(30);
 const LIMIT: Duration = Duration::from_secs(150);
-const REQUESTS_A_SECOND: u32 = 20;
+const REQUESTS_A_SECOND: u32 = 10;
 /// For the neighbour's compiler, and as long again for its latency on a quiet node.
 const SETTLING: Duration = Duration::from_secs(15);
+const RECOVERED: Duration = Duration::from_millis(100);
 
 fn tomcat(name: &str, replicas: u32, startup_cpu: Duration) -> Result<Service> {
     Ok(Service {
@@ -48,7 +49,10 @@ fn run(cluster: &Cluster) -> Result<Value> {
     let (mut rows, mut all, mut wakes) = (wake_table(&["Run", "Neighbour's p99"]), Map::new(), Vec::new());
     let mut wake = |name, fleet: &DeployedFleet| {
         let (mut states, mut display) = (Vec::new(), progress::display(name));
-        load.take_p99();
+        wait_for("the neighbour to recover", LIMIT, || {
+            thread::sleep(SETTLING / 5);
+            Ok(load.take_p99().is_some_and(|p99| p99 < RECOVERED))
+        })?;
         let measurement = fleet.wake(LIMIT, |state| {
             states.push(state);
             display(state);

@@ -52,7 +52,7 @@ fn on_the_api_server(nodes: usize, pods_a_node: usize) -> Result<Value> {
     simulated::start_cluster()?.diagnosed(|cluster| {
         cluster.install_chart(&["replicas=1"])?;
         cluster.create_paced_namespace(NAMESPACE)?;
-        let seconds = simulated::run(cluster, move |client| on_api_server::wake(client, nodes, pods_a_node))?.as_secs();
+        let (time, unpaced) = simulated::run(cluster, move |client| on_api_server::wake(client, nodes, pods_a_node))?;
 
         let pods = cluster.pods("rampmeter")?;
         let controller = pods.iter().find(|pod| pod["status"]["phase"] == "Running").context("no controller runs")?;
@@ -63,11 +63,12 @@ fn on_the_api_server(nodes: usize, pods_a_node: usize) -> Result<Value> {
         let events =
             cluster.kubectl(&["get", "events", "-n", NAMESPACE, "--field-selector=source=rampmeter", "-oname"])?;
         let writes = metrics.sum("rampmeter_ticket_writes_total") + metrics.sum("rampmeter_profile_writes_total");
-        let writes_per_pod = (writes + events.lines().count() as f64) / (nodes * pods_a_node) as f64;
+        let writes_per_pod = (writes + events.lines().count() as f64) / (nodes * pods_a_node - unpaced) as f64;
         Ok(json!({
             "api_nodes": nodes,
             "api_pods": nodes * pods_a_node,
-            "api_wake_s": seconds,
+            "api_pods_unpaced": unpaced,
+        "api_wake_s": time.as_secs(),
             "api_controller_mib": mebibytes(cluster.container_usage(controller, "controller")?.anonymous_bytes).round(),
             "api_controller_restarts": controller["status"]["containerStatuses"][0]["restartCount"],
             "writes_per_pod": (writes_per_pod * 100.0).round() / 100.0,

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -15,13 +16,15 @@ use kube::{Api, Client, ResourceExt};
 use rampmeter_api::names::TICKET;
 use rampmeter_core::{Order, Report, Ticket, Went};
 use serde_json::{Value, from_value, json};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 use super::{NAMESPACE, SECONDS_TO_START};
 use crate::bench::simulated::Status;
 
 /// As many as keep one core of API server busy.
 const NODES_AT_ONCE: usize = 30;
+/// An API server with hundreds of creates in hand is too late to read the webhook's answers.
+const CREATES_AT_ONCE: usize = 8;
 const WORKLOADS: usize = 200;
 const LONGEST_HOLD: Duration = Duration::from_secs(600);
 
@@ -30,6 +33,8 @@ struct Kubelets {
     /// A ConfigMap stands in for each workload, since a ReplicaSet would make pods of its own.
     owners: Vec<Value>,
     held: Mutex<HashMap<String, oneshot::Sender<()>>>,
+    creating: Semaphore,
+    unpaced: AtomicUsize,
 }
 
 impl Kubelets {
@@ -38,8 +43,13 @@ impl Kubelets {
         self.held.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).insert(name.clone(), release);
         let mut pod = super::pod(number % WORKLOADS, &name, node);
         pod["metadata"]["ownerReferences"] = json!([self.owners[number % WORKLOADS]]);
+        let turn = self.creating.acquire().await?;
         let pod = self.pods.create(&PostParams::default(), &from_value(pod)?).await?;
-        rampmeter_api::pod::waiter(&pod).with_context(|| format!("{name} got no waiter"))?;
+        drop(turn);
+        if rampmeter_api::pod::waiter(&pod).is_none() {
+            self.unpaced.fetch_add(1, Ordering::Relaxed);
+            return Ok(());
+        }
 
         let mut status = Status::waiting(&self.pods, &name).await?;
         tokio::time::timeout(LONGEST_HOLD, released).await.with_context(|| format!("{name} was not released"))??;
@@ -67,8 +77,8 @@ impl Kubelets {
     }
 }
 
-/// Returns the time until every pod was Ready.
-pub async fn wake(client: Client, nodes: usize, pods_a_node: usize) -> Result<Duration> {
+/// Returns the time until every paced pod was Ready, and how many got no waiter.
+pub async fn wake(client: Client, nodes: usize, pods_a_node: usize) -> Result<(Duration, usize)> {
     let (create, mut owners) = (PostParams::default(), Vec::new());
     for workload in 0..WORKLOADS {
         let name = format!("service-{workload}");
@@ -86,7 +96,13 @@ pub async fn wake(client: Client, nodes: usize, pods_a_node: usize) -> Result<Du
         Api::<Node>::all(client.clone()).create(&create, &node).await?;
     }
 
-    let kubelets = &Kubelets { pods: Api::namespaced(client.clone(), NAMESPACE), owners, held: Mutex::default() };
+    let kubelets = &Kubelets {
+        pods: Api::namespaced(client.clone(), NAMESPACE),
+        owners,
+        held: Mutex::default(),
+        creating: Semaphore::new(CREATES_AT_ONCE),
+        unpaced: AtomicUsize::new(0),
+    };
     let began = Instant::now();
     let wake_node = |node: usize| async move {
         // The first nodes join one by one, or the API server would be a minute behind from the start.
@@ -102,5 +118,5 @@ pub async fn wake(client: Client, nodes: usize, pods_a_node: usize) -> Result<Du
         outcome = stream::iter(0..nodes).map(wake_node).buffer_unordered(NODES_AT_ONCE).try_collect::<()>() => outcome?,
         outcome = kubelets.watch_tickets(client) => outcome?,
     }
-    Ok(began.elapsed())
+    Ok((began.elapsed(), kubelets.unpaced.load(Ordering::Relaxed)))
 }
