@@ -15,7 +15,8 @@ fn a_profile_holds_the_real_cost_outlives_sleep_and_the_controller_and_goes_with
     on_cluster(|cluster| {
         cluster.install_chart(&[])?;
         let shop = Tenant::paced(cluster, "shop")?;
-        let web = Service::new("web", 1, Duration::from_secs(4), Duration::from_secs(30));
+        // Probes and the kubelet's relist place each end of a start only to within a second.
+        let web = Service::new("web", 1, Duration::from_secs(8), Duration::from_secs(30));
         let until_starts = |count: usize| {
             wait_for_value("the profile to be written", TIMEOUT, || {
                 let spec = cluster.get(&["-n", "shop", "startprofile/deployment-web"])?["spec"].take();
@@ -35,7 +36,7 @@ fn a_profile_holds_the_real_cost_outlives_sleep_and_the_controller_and_goes_with
 
         let plan: Value = serde_json::from_str(&rampmeter(cluster, &["plan", "-n", "shop", "-ojson"])?)?;
         let cost = plan["costs"][0]["startupCpuSeconds"].as_f64().context("the plan has no cost")?;
-        assert!(plan["costs"][0]["source"] == "profile" && (3.0..5.5).contains(&cost), "{plan} {first}");
+        assert!(plan["costs"][0]["source"] == "profile" && (6.2..9.8).contains(&cost), "{plan} {first}");
 
         shop.kubectl(&["delete", "deployment", "web"])?;
         wait_for("the profile to go", TIMEOUT, || {

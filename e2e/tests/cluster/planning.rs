@@ -95,6 +95,10 @@ fn inspect_gives_the_figures_that_the_kubelet_writes_and_all_three_read_a_cluste
         tenant.until("web", "to run", is_running)?;
         let plan = answer(&["plan", "-n", "shop"])?;
         assert_eq!((&plan["nodes"], &plan["pods"]), (&json!(1), &json!(objects.len())), "{plan}");
+        // The kubelet's first try at a lease can come before its Node, and the next is ten seconds later.
+        wait_for("the node's lease", TIMEOUT, || {
+            Ok(!items(&cluster.get(&["-n", "kube-node-lease", "leases"])?["items"]).is_empty())
+        })?;
         let leases = answer(&["jitter", "--live", "--period=11s"])?;
         assert_eq!((&leases["timers"], &leases["runs"][0]["max"]), (&json!(1), &json!(1)), "{leases}");
         Ok(())
