@@ -202,10 +202,11 @@ impl Driver {
             return;
         }
         let pause = jitter::wide(if is_passing { AFTER_FAILURE } else { AFTER_REFUSAL }, clock::draw());
-        if lifts_gate && !is_passing && !is_gone {
+        let is_refusal = !is_passing && !is_gone;
+        if lifts_gate && is_refusal {
             self.view.lock().guards.lift_was_refused(&pod.namespace);
         }
-        if self.pacer.write_failed(now(), pod, pause) && !is_passing && !is_gone {
+        if self.pacer.write_failed(now(), pod, pause) && is_refusal {
             let message = match lifts_gate {
                 true => format!("Lifting its gate was refused, and is tried again. Try `rampmeter release`: {error}"),
                 false => format!("Its ticket was refused, so the pod paces itself: {error}"),

@@ -225,8 +225,8 @@ impl Gates {
                 gated.rate_needs = gated.rate_needs.max(barrier.whole_rate_needs(waited));
                 gated.held_for = Some(barrier.reason);
             }
-            let autoscaler_wait = rules.autoscaler_wait(&gated.pod, &gated.terms);
-            let is_asked_for = autoscaler_wait.is_some_and(|wait| waited >= wait) && profiles.is_serving(&gated.pod);
+            let autoscaler_wait = rules.autoscaler_wait(&gated.pod, &gated.terms, profiles.is_serving(&gated.pod));
+            let is_asked_for = autoscaler_wait.is_some_and(|wait| waited >= wait);
             let in_turn = barrier.is_none().then_some(Reason::Room).or(is_asked_for.then_some(Reason::Autoscaler));
             let in_turn = in_turn.filter(|_| Self::take_slot(&mut self.next_lift, now, pause, &gated.terms));
             if let Some(reason) = in_turn.or_else(|| gated.overdue(now, settings)) {

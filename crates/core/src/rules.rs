@@ -55,8 +55,9 @@ impl Rules {
 
     /// How long a pod may wait that an autoscaler has asked for. It must be up before the autoscaler's scale-down
     /// window ends, since a Pending pod is left out of the count. A stated `maxWait` is the operator's last word.
-    pub fn autoscaler_wait(&self, pod: &Pod, terms: &Terms) -> Option<Millis> {
-        let window = *self.autoscalers.get(&pod.owner?).filter(|_| terms.stated_max_wait().is_none())?;
+    /// Unless its workload `is_serving` it is a wake, and the autoscaler has no load to answer.
+    pub fn autoscaler_wait(&self, pod: &Pod, terms: &Terms, is_serving: bool) -> Option<Millis> {
+        let window = *self.autoscalers.get(&pod.owner?).filter(|_| is_serving && terms.stated_max_wait().is_none())?;
         Some((window.max(SHORTEST_AUTOSCALER_WINDOW) as f64 * (0.4 + 0.2 * pod.draw())) as Millis)
     }
 

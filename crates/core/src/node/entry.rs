@@ -75,7 +75,7 @@ pub(super) struct Entry {
     pub failed_starts: u32,
     /// Its last start shared the CPU and has not been followed by Ready.
     pub was_crowded: bool,
-    /// Set as it turns Ready. Boxed, since few pods have one.
+    /// Set as it turns Ready, and cleared by its next phase. Boxed, since few pods have one.
     pub tail: Option<Box<Tail>>,
 }
 
@@ -269,7 +269,7 @@ impl Entry {
 
     /// What it still burns after Ready, by its workload's known tail.
     pub fn tail_job(&self, now: Millis) -> Option<Job> {
-        let tail = self.tail.as_deref().filter(|_| matches!(self.phase, Phase::Settled))?;
+        let tail = self.tail.as_deref()?;
         let cpu = (self.phase_since + tail.lasts).checked_sub(now)? as f64 * tail.cores();
         let share = Share { limit_millicores: Some((tail.cores() * 1000.0) as u64), ..self.pod.share };
         let left = Cost { expected: cpu, cautious: cpu, worst: cpu, known: true, ..Cost::default() };

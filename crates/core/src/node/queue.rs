@@ -103,8 +103,7 @@ pub(super) fn order(node: &Node, now: Millis, rules: &Rules) -> Vec<Queued> {
         Reverse(if leaves_room && alone >= CRITICAL_PART * span { alone as Millis / SECOND } else { 0 })
     };
     let rank = |&Place { entry, can_go, .. }: &Place| {
-        // With no Ready replica it is a wake, and the autoscaler has no load to answer.
-        let is_asked_for = entry.is_serving && rules.autoscaler_wait(&entry.pod, &entry.terms).is_some();
+        let is_asked_for = rules.autoscaler_wait(&entry.pod, &entry.terms, entry.is_serving).is_some();
         (!can_go, Reverse(entry.pod.priority), idle_turn(entry), !is_asked_for)
     };
     line.sort_by_cached_key(|place| (rank(place), urgency(place.entry), !is_held(place.entry)));

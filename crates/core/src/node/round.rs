@@ -176,10 +176,10 @@ fn next_to_go(node: &mut Node, now: Millis, Line { traffic, queue, .. }: &Line) 
 fn due_for_autoscaler(node: &Node, now: Millis, rules: &Rules, Line { traffic, queue, .. }: &Line) -> Option<usize> {
     queue.iter().position(|queued| {
         let entry = &node.entries[queued.index];
-        let is_due =
-            rules.autoscaler_wait(&entry.pod, &entry.terms).is_some_and(|wait| now >= entry.joined_queue + wait);
+        let wait = rules.autoscaler_wait(&entry.pod, &entry.terms, entry.is_serving);
+        let is_due = wait.is_some_and(|wait| now >= entry.joined_queue + wait);
         let fits = || traffic.has_room_for(entry.future_job(entry.cost, node.latency.begins()));
-        queued.can_go && entry.is_serving && is_due && (now >= node.last_release + STALL || fits())
+        queued.can_go && is_due && (now >= node.last_release + STALL || fits())
     })
 }
 
