@@ -82,6 +82,7 @@ fn patience(sidecars: &[Probed], apps: &[Probed]) -> Patience {
     };
     Patience {
         kills_after: soonest_kill,
+        own: soonest_kill,
         ready_signal: signals
             .reduce(|a, b| ReadySignal { delay: a.delay.max(b.delay), period: a.period.max(b.period) }),
     }
@@ -105,13 +106,13 @@ mod tests {
         let apps =
             json!([{"name": "a", "startupProbe": {"periodSeconds": 2, "failureThreshold": 30}, "livenessProbe": {}}]);
         let signal = ReadySignal { delay: 0, period: 2000 };
-        assert_eq!(of(apps, ""), Patience { kills_after: Some(58_000), ready_signal: Some(signal) });
+        assert_eq!(of(apps, ""), Patience { kills_after: Some(58_000), own: Some(58_000), ready_signal: Some(signal) });
     }
 
     #[test]
     fn liveness_kills_after_its_delay_and_gives_no_signal() {
         let apps = json!([{"name": "a", "livenessProbe": {"initialDelaySeconds": 15}}]);
-        assert_eq!(of(apps, ""), Patience { kills_after: Some(35_000), ready_signal: None });
+        assert_eq!(of(apps, ""), Patience { kills_after: Some(35_000), own: Some(35_000), ready_signal: None });
     }
 
     #[test]

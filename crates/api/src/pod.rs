@@ -158,6 +158,7 @@ pub fn facts(pod: &Pod, now: Timestamp) -> Option<core::Pod> {
         declared_cost: declared_cost(pod).ok().flatten(),
         has_deadline: spec.active_deadline_seconds.is_some(),
         has_waiter,
+        is_cheap: false,
         waiter_is_first: spec.init_containers.iter().flatten().next().is_some_and(is_waiter),
         gate: gate(pod, now),
         ticket: ticket(pod),

@@ -42,6 +42,8 @@ pub struct StartProfileSpec {
     /// What the most recent pods burnt after Ready, newest first.
     #[schemars(length(max = 32))]
     pub tails: Option<Vec<Tail>>,
+    /// A start has idled until its probes killed it, and the next one came up. The workload's probes are then not lengthened.
+    pub keeps_own_probes: Option<bool>,
     /// For people. It is never read back.
     pub summary: Option<Summary>,
 }
@@ -164,7 +166,9 @@ impl StartProfile {
         let (name, starts) = (Self::name_for(&workload), profile.samples.iter().map(start).collect());
         let tails = profile.tails.iter().map(|tail| Tail { cpu_ms: tail.cpu as i64, lasts_ms: tail.lasts as i64 });
         let tails = (!profile.tails.is_empty()).then(|| tails.collect());
-        let mut stored = Self::new(&name, StartProfileSpec { workload, version, starts, tails, summary });
+        let keeps_own_probes = profile.relies_on_kill.then_some(true);
+        let spec = StartProfileSpec { workload, version, starts, tails, keeps_own_probes, summary };
+        let mut stored = Self::new(&name, spec);
         stored.metadata.namespace = Some(namespace.into());
         stored
     }
@@ -197,6 +201,7 @@ impl StartProfile {
         let profile = core::Profile {
             samples: self.spec.starts.iter().take(SAMPLES_KEPT).map(sample).collect(),
             tails: self.spec.tails.iter().flatten().take(TAILS_KEPT).map(tail).collect(),
+            relies_on_kill: self.spec.keeps_own_probes == Some(true),
         };
         (owner, Learned { workload: self.spec.version.key(owner), profile })
     }

@@ -29,6 +29,7 @@ pub use guards::{image_guard, refusals};
 pub use pacer::outlook::{Hold, NodeOutlook, PolicyOutlook, QueuedPod, Tally};
 pub use pacer::{Action, Notice, Pacer};
 pub use pod::{Gate, Patience, Pod, PodId, ReadySignal, Requests, Stage};
+pub use policy::probes::LongerProbes;
 pub use policy::rules::DepartedStart;
 pub use policy::steer::{AVOID_WEIGHTS, Avoid, NEUTRAL_WEIGHT};
 pub use policy::terms::{Dependency, HoldAt, Labels, Limits, Policy, Rate, Selector, Terms};

@@ -39,6 +39,8 @@ pub struct Pod {
     /// Time spent held would count against a deadline of the pod's own.
     pub has_deadline: bool,
     pub has_waiter: bool,
+    /// It was admitted for pacing, and got no waiter because its start costs less than one.
+    pub is_cheap: bool,
     /// The waiter is the first container to run, and so runs as soon as the pod is set up.
     pub waiter_is_first: bool,
     pub gate: Gate,
@@ -61,7 +63,7 @@ pub struct Pod {
 
 impl Pod {
     pub fn is_paced(&self) -> bool {
-        self.has_waiter || self.gate != Gate::None
+        self.has_waiter || self.is_cheap || self.gate != Gate::None
     }
 
     pub fn is_learned(&self) -> bool {
@@ -110,6 +112,8 @@ pub struct Requests {
 pub struct Patience {
     /// The soonest that they can kill a container that hasn't answered.
     pub kills_after: Option<Millis>,
+    /// The same by the probes that its owner wrote, before we lengthened them.
+    pub own: Option<Millis>,
     /// `None` where the pod is Ready as soon as it runs, which says nothing about its start.
     pub ready_signal: Option<ReadySignal>,
 }

@@ -2,6 +2,7 @@
 
 pub mod boost;
 pub mod gates;
+pub mod probes;
 pub mod rules;
 pub mod steer;
 pub mod terms;

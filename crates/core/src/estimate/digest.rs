@@ -27,7 +27,7 @@ impl Digest {
         while !bytes.is_empty() {
             tails.push(Tail { cpu: read(&mut bytes), lasts: read(&mut bytes) });
         }
-        Profile { samples, tails }
+        Profile { samples, tails, relies_on_kill: false }
     }
 }
 
@@ -97,7 +97,7 @@ mod tests {
     proptest! {
         #[test]
         fn any_profile_comes_back_as_it_was(samples in vec(sample(), 0..8), tails in vec((figure(), figure()), 0..4)) {
-            let profile = Profile { samples, tails: tails.into_iter().map(|(cpu, lasts)| Tail { cpu, lasts }).collect() };
+            let profile = Profile { samples, tails: tails.into_iter().map(|(cpu, lasts)| Tail { cpu, lasts }).collect(), relies_on_kill: false };
             prop_assert_eq!(Digest::of(&profile).profile(), profile);
         }
     }

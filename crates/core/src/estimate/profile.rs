@@ -85,9 +85,16 @@ pub struct Profile {
     /// Both newest first.
     pub samples: Vec<Sample>,
     pub tails: Vec<Tail>,
+    /// A start has idled until its probes killed it, and the next came up. Longer probes would only delay that cure.
+    pub relies_on_kill: bool,
 }
 
 impl Profile {
+    /// Whether its pods are better off with no waiter.
+    pub fn is_cheap(&self) -> bool {
+        self.cost().is_some_and(|cost| cost.known && cost.expected + (cost.tail.cpu as f64) < 500.0)
+    }
+
     pub fn is_measured(&self) -> bool {
         self.samples.iter().any(Sample::is_measured)
     }

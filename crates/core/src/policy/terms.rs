@@ -109,7 +109,7 @@ impl Terms {
         self.policies().iter().map(Arc::as_ptr).eq(other.policies().iter().map(Arc::as_ptr))
     }
 
-    pub(crate) fn can_hold(&self) -> bool {
+    pub fn can_hold(&self) -> bool {
         self.policies().iter().any(|policy| policy.can_hold())
     }
 

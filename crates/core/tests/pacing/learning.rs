@@ -56,7 +56,7 @@ fn pods_that_a_slow_kubelet_could_launch_together_must_fit_together() {
     let pods: Vec<_> =
         (0..6).map(|index| Pod { stage: Stage::Waiting { run: 0, age: 0 }, ..model.pod(index) }).collect();
     let samples = vec![Sample { least: 1000, most: 6400, basis: Basis::Counters(6000), ..Sample::default() }];
-    let learned = Learned { workload: 0, profile: Profile { samples, tails: Vec::new() } };
+    let learned = Learned { workload: 0, profile: Profile { samples, ..Profile::default() } };
     model.pacer().profile_stored(0, Some(learned));
     pods.into_iter().for_each(|pod| drop(model.pacer().pod_changed(SECOND, None, Pod { owner: Some(0), ..pod })));
     let may_leave = |action: &&Action| matches!(action, Action::Write { ticket, .. } if ticket.may_let_go());
@@ -92,7 +92,10 @@ fn measured(cpu: Millis) -> Sample {
 }
 
 fn stored(samples: &[Sample], tails: &[Tail]) -> Learned {
-    Learned { workload: 0, profile: Profile { samples: samples.to_vec(), tails: tails.to_vec() } }
+    Learned {
+        workload: 0,
+        profile: Profile { samples: samples.to_vec(), tails: tails.to_vec(), relies_on_kill: false },
+    }
 }
 
 fn unstored(pacer: &mut Pacer, now: Millis) -> Option<Profile> {

@@ -79,11 +79,13 @@ impl Service {
             share: Share { tier: Tier::Burstable, request_millicores: self.request, limit_millicores: self.limit },
             patience: Patience {
                 kills_after: Some((self.failures - 1) * self.period),
+                own: Some((self.failures - 1) * self.period),
                 ready_signal: Some(ReadySignal { delay: 0, period: self.period }),
             },
             declared_cost: self.declared.then_some(self.cost),
             has_deadline: false,
             has_waiter: true,
+            is_cheap: false,
             waiter_is_first: true,
             gate: Gate::None,
             ticket: None,

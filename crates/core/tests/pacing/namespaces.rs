@@ -23,7 +23,11 @@ fn declares<const CPU: Millis>(cluster: &mut Cluster) {
 fn forges<const WAIT: Millis>(cluster: &mut Cluster) {
     let (basis, millicores) = (Basis::Counters(HOUR), Some(64_000));
     let sample = Sample { most: HOUR, basis, wait: WAIT, most_wait: WAIT, millicores, ..Sample::default() };
-    let profile = Profile { samples: vec![sample; 7], tails: vec![Tail { cpu: HOUR, lasts: 10 * MINUTE }] };
+    let profile = Profile {
+        samples: vec![sample; 7],
+        tails: vec![Tail { cpu: HOUR, lasts: 10 * MINUTE }],
+        relies_on_kill: false,
+    };
     cluster.profiles.insert(0, Learned { workload: 0, profile });
 }
 
