@@ -42,12 +42,6 @@ impl Backoff {
     }
 }
 
-/// A pause after so many `failures` in a row before this one.
-pub(crate) fn doubled(pause: Millis, failures: u32) -> Millis {
-    const MOST_DOUBLINGS: u32 = 6;
-    pause << failures.min(MOST_DOUBLINGS)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

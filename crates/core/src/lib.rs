@@ -1,14 +1,15 @@
 //! Every decision that rampmeter takes, with no I/O, clock or Kubernetes type.
 //!
-//! The controller and the planner each drive this crate: they tell [`Pacer`] what they see and the time, and carry out
-//! the [`Action`]s that come back. The waiter's program does the same with [`waiter::Waiter`]. Random draws are passed
-//! in, so every run can be repeated.
+//! The controller and the planner each drive this crate: they tell [`Pacer`] the [`News`] and the time, and make the
+//! writes that come back. The waiter's program does the same with [`waiter::Waiter`]. Random draws are passed in, so
+//! every run can be repeated.
 //!
-//! The README beside this crate explains the rules and the words that the code uses. To read the decision, start at
+//! The README beside this crate explains the rules. To read the decision, start at
 //! `admit`. The comment on each constant says what kind it is: a fact of `Kubernetes`, a `Measured` latency, or a
 //! safety `Margin`.
 
 mod admit;
+mod cpu;
 pub mod duration;
 mod estimate;
 mod guards;
@@ -19,16 +20,18 @@ mod policy;
 mod protocol;
 pub mod rescue;
 
-pub use admit::share::{Budget, Claim, Division, Share, Tier, cpu_shares, cpu_weight};
-pub use estimate::cost::Cost;
+pub use cpu::{Share, Tier, cpu_shares, cpu_weight};
+pub use estimate::cost::{Cost, Source};
 pub use estimate::counters::{ContainerCounter, Counter, PodCounters};
 pub use estimate::profile::{Basis, Confidence, LONGEST_START_CPU, Profile, SAMPLES_KEPT, Sample, TAILS_KEPT};
 pub use estimate::profiles::Learned;
 pub use estimate::tail::{Reading, Tail};
 pub use guards::{image_guard, refusals};
-pub use pacer::outlook::{Hold, NodeOutlook, PolicyOutlook, QueuedPod, Tally};
-pub use pacer::{Action, Notice, Pacer};
+pub use pacer::cluster::News;
+pub use pacer::outlook::{NodeOutlook, PolicyOutlook, Tally};
+pub use pacer::{DEFAULT_WRITES_PER_SECOND, Pacer, Write};
 pub use pod::{Gate, Patience, Pod, PodId, ReadySignal, Requests, Stage};
+pub use policy::hold::{Hold, Notice, QueuedPod};
 pub use policy::probes::LongerProbes;
 pub use policy::rules::DepartedStart;
 pub use policy::steer::{AVOID_WEIGHTS, Avoid, NEUTRAL_WEIGHT};

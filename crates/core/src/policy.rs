@@ -1,7 +1,8 @@
-//! Users' rules: limits, dependencies, scheduling gates, steering, boosts and warm-ups.
+//! Users' rules: limits, dependencies, scheduling gates, steering, longer probes, boosts and warm-ups.
 
 pub mod boost;
 pub mod gates;
+pub mod hold;
 pub mod probes;
 pub mod rules;
 pub mod steer;

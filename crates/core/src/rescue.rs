@@ -207,7 +207,7 @@ impl Pod {
     }
 
     fn can_start(&self) -> bool {
-        self.has_ready_replica || self.cost.is_some_and(|cost| cost.is_timed)
+        self.has_ready_replica || self.cost.is_some_and(|cost| cost.is_timed())
     }
 
     /// What it would use of an idle node.
@@ -221,7 +221,7 @@ impl Pod {
 
     fn is_too_slow_under(&self, share: Share, patience: Seconds, node_cores: f64) -> bool {
         let alone = |cost: Cost| cost.wait + cost.expected / cost.cores_on(share, node_cores);
-        self.cost.is_some_and(|cost| cost.known && alone(cost) > (patience * SECOND as Seconds) as f64)
+        self.cost.is_some_and(|cost| cost.is_known() && alone(cost) > (patience * SECOND as Seconds) as f64)
     }
 
     /// Whether a boost would save the start. Until its cost has been measured, we assume that it would.
@@ -229,7 +229,7 @@ impl Pod {
         let boosted = Share { limit_millicores: self.boosted_millicores, ..self.share };
         self.boosted_millicores > self.share.limit_millicores
             && !self.is_too_slow_under(boosted, patience, node_cores)
-            && (self.is_too_slow(patience, node_cores) || !self.cost.is_some_and(|cost| cost.known))
+            && (self.is_too_slow(patience, node_cores) || !self.cost.is_some_and(|cost| cost.is_known()))
     }
 }
 

@@ -24,10 +24,16 @@ pub(crate) struct Turn {
     /// Its workload and its namespace.
     pub groups: [u64; 2],
     pub joined_queue: Millis,
-    /// How long it lets other groups go first.
+    /// How long it lets other groups go first. It is a second unless its cost is known.
     pub yields: Millis,
     /// Set by [`take_turns`]. Within a priority, the earlier goes first.
     pub due: Millis,
+}
+
+impl Turn {
+    pub fn new(index: usize, priority: i32, groups: [u64; 2], joined_queue: Millis) -> Self {
+        Self { index, priority, groups, joined_queue, yields: SECOND, due: 0 }
+    }
 }
 
 /// Orders the line so that workloads take turns, and then namespaces do. A pod is due `yields` after the previous pod
@@ -56,7 +62,6 @@ pub(crate) struct Queued {
     pub is_asked_for: bool,
     /// Its workload has a Ready replica, or one that is starting here.
     pub is_further_replica: bool,
-    pub is_known: bool,
     /// How long it takes on an otherwise idle node, and how long it would if it could use all of that.
     pub alone: f64,
     pub node_time: f64,
@@ -70,8 +75,7 @@ pub(super) fn is_critical(alone: f64, node_time: f64, span: f64) -> bool {
 
 /// Higher priority goes first. Within a priority, these go ahead: pods with idle tickets, which may be leaving already;
 /// pods that an autoscaler has asked for; and starts that decide when the wake ends. The rest take turns by workload
-/// and namespace, short starts first. Where a cost is unknown, one replica goes ahead to show it, and the others go to
-/// the back.
+/// and namespace, short starts first.
 pub(crate) fn order(queue: &[Queued], last_turns: &FxHashMap<u64, Millis>) -> Vec<Queued> {
     let (mut queue, mut led) = (queue.to_vec(), FxHashSet::with_capacity_and_hasher(queue.len(), FxBuildHasher));
     let turn = |(index, pod): (usize, &mut Queued)| {
@@ -89,8 +93,7 @@ pub(crate) fn order(queue: &[Queued], last_turns: &FxHashMap<u64, Millis>) -> Ve
         // Rounded to whole seconds, so that starts of about the same length keep their order.
         let urgency =
             Reverse(if is_critical(pod.alone, pod.node_time, span) { pod.alone as Millis / SECOND } else { 0 });
-        let awaits_cost = pod.is_further_replica && !pod.is_known;
-        (!pod.can_go, Reverse(pod.turn.priority), !pod.has_idle_ticket, !pod.is_asked_for, awaits_cost, urgency)
+        (!pod.can_go, Reverse(pod.turn.priority), !pod.has_idle_ticket, !pod.is_asked_for, urgency)
     });
     line
 }

@@ -1,103 +1,120 @@
-//! What one start costs, in milliseconds of CPU time: declared, learned from replicas, or guessed with caution.
+//! What one start costs, in milliseconds of CPU time, and the work that it gives its node.
 
-use crate::admit::forecast::Job;
-use crate::{Millis, Patience, Pod, SECOND, Share, Tail};
+use super::tail::Tail;
+use crate::{MINUTE, Millis, Patience, SECOND, Share};
 
-/// Margin: starts of one workload differ by about this factor.
-pub(crate) const SPREAD: f64 = 1.2;
-/// Margin: the further room for a figure that is in doubt, such as that of an earlier version.
-pub(crate) const DOUBT: f64 = 1.5;
-/// Margin: the part of its patience that a start may be planned to take. The rest is for what the forecast leaves out.
-const USABLE_PATIENCE: f64 = 0.9;
-/// Margin: a start is assumed to use this many cores until counters show how many it really uses.
-const UNSEEN_CORES: f64 = 3.0;
-/// Margin: a start of unknown cost is assumed to need this part of its patience when it runs alone. It is above a half,
-/// so two such starts never share their cores.
-const UNKNOWN_STRAIN: f64 = 0.6;
-/// Margin: that assumption never falls below this part, however cheap other workloads with the same images and probes
-/// have been.
-const LEAST_STRAIN: f64 = 0.29;
-/// Margin: a guess uses no more patience than this. Longer probes usually mean a generous owner, not a long start.
-const LONGEST_TELLING_PATIENCE: Millis = 120 * SECOND;
+/// Margin: a start is assumed to use this many cores until it has been seen beside free ones.
+pub(crate) const UNSEEN_CORES: f64 = 2.0;
 /// Margin: stands in for the patience of a pod that no probe kills.
 const NOMINAL_PATIENCE: Millis = 15 * SECOND;
+/// Margin: more patience than this usually means a generous owner, and not a long start.
+const LONGEST_TELLING_PATIENCE: Millis = 2 * MINUTE;
+/// Margin: a start that is still computing may need this many times what it has used.
+const MAY_NEED: f64 = 4.0;
+/// Margin: a declared cost that is out by more than this factor is wrong, and not merely rough.
+const PLAINLY_WRONG: f64 = 2.0;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Source {
+    /// Nothing is known.
+    #[default]
+    Guess,
+    /// Every start was killed, so the true cost may be any amount higher.
+    LowerBound,
+    OtherVersion,
+    WallTime,
+    Declared,
+    Counters,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cost {
-    /// The likely CPU time, used to keep the CPU busy. Too high a figure leaves it idle.
+    pub source: Source,
     pub expected: f64,
-    /// The CPU time that the start must have room for. Too low a figure gets a pod killed.
-    pub worst: f64,
-    /// Two bounds on the time in which it sleeps: the time that it surely sleeps at first, and the most in all.
+    /// What its starts have shown that it needs at least, and at most.
+    pub bounds: (f64, f64),
+    /// The time in which it sleeps before it computes.
     pub wait: f64,
-    pub most_wait: f64,
-    /// The most cores that it uses at once, if that has been seen.
-    pub cores: Option<f64>,
-    /// The CPU that it uses after Ready.
+    /// The most cores that it has been seen to use at once, and whether it had more on offer then.
+    pub cores: f64,
+    pub is_width_known: bool,
     pub tail: Tail,
-    /// The tail has not been measured, so it may be larger than `tail`.
-    pub may_have_tail: bool,
-    /// It has been measured or declared.
-    pub known: bool,
-    /// The cost comes from starts of this very workload, even if only from their wall time.
-    pub is_timed: bool,
-    /// Every such start was killed, so the true cost may be any amount higher.
-    pub is_lower_bound: bool,
 }
 
-/// How long a start may be planned to take.
-pub(crate) fn time_allowed(patience: Patience) -> Option<f64> {
-    patience.kills_after.map(|patience| patience as f64 * USABLE_PATIENCE)
+/// Work for the CPU: a start that is running or about to, or the tail of one. Times are milliseconds from now.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Job {
+    pub share: Share,
+    /// The most that it can use at once.
+    pub cores: f64,
+    pub begins: f64,
+    /// The CPU time that it needs until it is Ready, and after that.
+    pub work: f64,
+    pub tail: f64,
+    pub killed_at: Option<f64>,
+    pub is_guess: bool,
+    /// It should be computing and is not: it waits for a database, an image or a kubelet.
+    pub is_stalled: bool,
 }
 
 impl Cost {
-    /// A declared cost replaces only the CPU time. The measured wait, cores and tail still hold, and so does the room
-    /// that measured starts needed.
-    pub(crate) fn declared(cpu: Millis, learned: Option<Self>) -> Self {
-        let measured = learned.filter(|cost| cost.known).unwrap_or(Self { cores: Some(1.0), ..Self::default() });
-        Self { expected: cpu as f64, worst: measured.worst.max(cpu as f64 * SPREAD), known: true, ..measured }
+    /// The one ranking of sources. A declared cost gives the CPU time, unless the workload's starts refute it.
+    pub fn rank(declared: Option<Millis>, learned: Option<Self>) -> Self {
+        let (cost, declared) = (learned.unwrap_or_default(), declared.map(|cpu| cpu as f64));
+        let (least, most) = cost.bounds;
+        let is_refuted = |cpu: &f64| least > cpu * PLAINLY_WRONG || most * PLAINLY_WRONG < *cpu;
+        let may_refute = !matches!(cost.source, Source::Guess | Source::OtherVersion);
+        let declared = declared.filter(|cpu| !(may_refute && is_refuted(cpu)));
+        declared.map_or(cost, |expected| Self { expected, source: Source::Declared, ..cost })
     }
 
-    /// For a pod of which nothing is known. `kin` are the costs of the node's pods with the same images and probes.
-    pub(crate) fn guessed(pod: &Pod, node_cores: f64, seen_cores: Option<f64>, kin: Option<Self>) -> Self {
-        let patience = pod.patience.kills_after.unwrap_or(NOMINAL_PATIENCE).clamp(SECOND, LONGEST_TELLING_PATIENCE);
-        let unknown = Self { cores: seen_cores, ..Self::default() };
-        let allowance = patience as f64 * unknown.cores_on(pod.share, node_cores);
-        let most = UNKNOWN_STRAIN * allowance;
-        let worst = kin.map_or(most, |kin| {
-            (kin.worst * DOUBT).clamp(LEAST_STRAIN * allowance, most).max(kin.worst.min(allowance))
-        });
-        let (wait, most_wait) = kin.map_or((0.0, 0.0), |kin| (kin.wait, kin.most_wait));
-        Self { expected: kin.map_or(worst / 2.0, |kin| kin.expected.min(worst)), worst, wait, most_wait, ..unknown }
+    /// It has been measured or declared.
+    pub fn is_known(&self) -> bool {
+        matches!(self.source, Source::Counters | Source::Declared)
     }
 
-    /// The worst cost of a start that has used its expected cost and is still computing. The guess then uses its whole
-    /// patience, however long.
-    pub(crate) fn worst_when_long(&self, patience: Patience) -> f64 {
-        let telling = patience.kills_after.filter(|_| !self.known && !self.is_timed).unwrap_or(0);
-        self.worst * (telling as f64 / LONGEST_TELLING_PATIENCE as f64).max(1.0)
+    /// It comes from starts of this very version that turned Ready.
+    pub fn is_timed(&self) -> bool {
+        matches!(self.source, Source::Counters | Source::WallTime)
     }
 
     /// The most that it may use at once.
     pub fn cores_on(&self, share: Share, node_cores: f64) -> f64 {
-        let unseen = UNSEEN_CORES.max(share.request_millicores as f64 / 1000.0);
-        self.cores.unwrap_or(unseen).min(share.most_cores()).min(node_cores)
+        let cores = if self.is_width_known { self.cores } else { self.cores.max(UNSEEN_CORES) };
+        cores.min(share.most_cores()).min(node_cores)
     }
 
-    /// The pod's start, if its app runs `launch` from now.
-    pub(crate) fn job(&self, pod: &Pod, node_cores: f64, launch: f64) -> Job {
+    /// A start on so many `cores` that has `used` this much CPU time, and whose app runs at `launch`.
+    ///
+    /// The owner's own patience tells how long it is meant to take. That caps any figure which no counter has borne
+    /// out, and half of it is the guess. Both grow with what the start really uses.
+    pub(crate) fn job(&self, share: Share, patience: Patience, cores: f64, used: f64, launch: f64) -> Job {
+        let own = patience.own.unwrap_or(NOMINAL_PATIENCE).max(SECOND);
+        let cap = own.min(LONGEST_TELLING_PATIENCE) as f64 * cores;
+        let is_claim = self.source != Source::Counters && self.expected - used > cap.max(MAY_NEED * used);
+        let is_guess = is_claim || matches!(self.source, Source::Guess | Source::LowerBound);
+        let guess = self.expected.clamp(cap / 2.0, cap) - used;
+        let if_long = (MAY_NEED * used).min(own as f64 * cores - used).max(used / MAY_NEED);
         Job {
-            share: pod.share,
-            cores: self.cores_on(pod.share, node_cores),
-            begins: launch + self.wait,
-            wait: self.wait,
-            expected: self.expected,
-            worst: self.worst,
-            tail: self.tail,
-            time_allowed: time_allowed(pod.patience).map(|time| time - self.most_wait),
-            is_known: self.known,
-            may_be_waiting: true,
-            awaits_set_up: false,
+            share,
+            cores,
+            begins: (launch + self.wait).max(0.0),
+            work: if is_guess { guess.max(if_long) } else { (self.expected - used).max(0.0) },
+            tail: self.tail.cpu as f64,
+            killed_at: patience.kills_after.map(|patience| launch + patience as f64),
+            is_guess,
+            is_stalled: false,
         }
+    }
+}
+
+impl Job {
+    pub fn is_computing(&self) -> bool {
+        self.begins == 0.0 && !self.is_stalled && self.work + self.tail > 0.0
+    }
+
+    /// What has kept it for so long is expected to keep it as long again.
+    pub fn stalled_for(self, time: Millis) -> Self {
+        Self { begins: self.begins.max(time as f64), is_stalled: true, ..self }
     }
 }

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::cost::{Cost, DOUBT};
-use super::digest::Digest;
-use super::tail::Watch;
-use crate::warmup::LONGEST_WINDOW;
-use crate::{MINUTE, Millis, Pod, PodId, Profile, Reading, Sample, TAILS_KEPT, Tail};
+use super::cost::{Cost, Source};
+use super::profile::{Profile, Sample, TAILS_KEPT};
+use super::tail::{LONGEST_TAIL, Reading, Tail, Watch};
+use crate::{MINUTE, Millis, Pod, PodId};
 
 /// Margin: a profile that can't be stored is dropped after this long. Only a stored one is deleted with its workload.
 const UNSTORED_LIFE: Millis = 15 * MINUTE;
@@ -22,6 +21,24 @@ const MOST_WATCHED: usize = 64;
 pub struct Learned {
     pub workload: u64,
     pub profile: Profile,
+}
+
+/// A profile in the form in which it is kept for weeks: its cost, which every round reads, and the rest in a few bytes.
+#[derive(Debug, PartialEq)]
+struct Digest {
+    cost: Option<Cost>,
+    bytes: Box<[u8]>,
+}
+
+impl Digest {
+    fn of(profile: &Profile) -> Arc<Self> {
+        let bytes = postcard::to_stdvec(profile).expect("a profile is plain data");
+        Self { cost: profile.cost(), bytes: bytes.as_slice().into() }.into()
+    }
+
+    fn profile(&self) -> Profile {
+        postcard::from_bytes(&self.bytes).expect("these bytes were made from a profile")
+    }
 }
 
 #[derive(Debug)]
@@ -46,7 +63,6 @@ struct Live {
     pods: u32,
     ready: u32,
     owner: Option<u64>,
-    apps: Arc<[Box<str>]>,
     digest: Option<Arc<Digest>>,
 }
 
@@ -68,14 +84,8 @@ pub(crate) struct Profiles {
 }
 
 impl Profiles {
-    /// Replicas also get to share the names of their containers.
-    pub fn add_pod(&mut self, pod: &mut Pod) {
+    pub fn add_pod(&mut self, pod: &Pod) {
         let live = self.live.entry(pod.workload).or_default();
-        if live.apps == pod.apps {
-            pod.apps = live.apps.clone();
-        } else {
-            live.apps = pod.apps.clone();
-        }
         live.owner = pod.owner;
         live.pods += 1;
         live.ready += u32::from(pod.stage.is_ready());
@@ -108,15 +118,16 @@ impl Profiles {
         self.kept_for(pod).is_some_and(|kept| kept.workload == pod.workload && kept.is_in_cluster)
     }
 
-    pub fn learn(&mut self, now: Millis, pod: &Pod, sample: Sample) {
-        self.change(now, pod.workload, pod.owner.filter(|_| pod.is_learned()), |profile| profile.add(sample));
+    /// Adds a start, or corrects the `old` one by what later counters have shown.
+    pub fn learn(&mut self, now: Millis, pod: &Pod, old: Option<Sample>, new: Sample) {
+        self.change(now, pod.workload, pod.owner.filter(|_| pod.is_learned()), |profile| match old {
+            Some(old) => profile.samples.iter_mut().find(|own| **own == old).into_iter().for_each(|own| *own = new),
+            None => profile.add(new),
+        });
     }
 
-    /// Corrects a sample by what later counters have shown.
-    pub fn amend(&mut self, now: Millis, pod: &Pod, old: Sample, new: Sample) {
-        self.change(now, pod.workload, pod.owner.filter(|_| pod.is_learned()), |profile| {
-            profile.samples.iter_mut().find(|sample| **sample == old).into_iter().for_each(|sample| *sample = new);
-        });
+    pub fn learn_reliance_on_kill(&mut self, now: Millis, pod: &Pod) {
+        self.change(now, pod.workload, pod.owner.filter(|_| pod.is_learned()), |own| own.relies_on_kill = true);
     }
 
     /// It is kept beyond the workload's pods only if it has an `owner`.
@@ -125,16 +136,17 @@ impl Profiles {
         let kept = owner.and_then(|owner| self.kept.get(&owner));
         let own = kept.filter(|kept| kept.workload == workload).map(|kept| &kept.digest);
         let mut profile = own.or(live.digest.as_ref()).map(|digest| digest.profile()).unwrap_or_default();
-        // Until a new version's tail has been measured, the last one's is a better guess than none.
-        if let Some(kept) = kept.filter(|_| profile.tails.is_empty()) {
-            profile.tails.extend(kept.digest.profile().tail());
+        // A new version is likely to warm up and to hang as the last one did.
+        if let Some(last) = kept.map(|kept| kept.digest.profile()) {
+            profile.tails.extend(last.tail().filter(|_| profile.tails.is_empty()));
+            profile.relies_on_kill |= last.relies_on_kill;
         }
         change(&mut profile);
         // A correction to a start that was deleted with its profile leaves nothing to keep.
         if profile == Profile::default() {
             return;
         }
-        let digest = Arc::new(Digest::of(&profile));
+        let digest = Digest::of(&profile);
         live.digest = Some(digest.clone());
         if let Some(owner) = owner.filter(|_| own != Some(&digest)) {
             let is_in_cluster = kept.is_some_and(|kept| kept.is_in_cluster);
@@ -150,8 +162,8 @@ impl Profiles {
         let known = self.kept_for(pod).filter(|kept| kept.workload == pod.workload).map(|kept| kept.digest.profile());
         let known = known.filter(|known| known.tails.len() == TAILS_KEPT).and_then(|known| known.tail());
         let (most, longest) = match known {
-            Some(tail) => (MOST_WATCHED / 2, (2 * tail.lasts + 2 * MINUTE).min(LONGEST_WINDOW)),
-            None => (MOST_WATCHED, LONGEST_WINDOW),
+            Some(tail) => (MOST_WATCHED / 2, (2 * tail.lasts + 2 * MINUTE).min(LONGEST_TAIL)),
+            None => (MOST_WATCHED, LONGEST_TAIL),
         };
         if self.watched.len() < most && self.watched.values().all(|other| other.workload != pod.workload) {
             let watched = Watched { workload: pod.workload, owner, watch: Watch::new(now, longest) };
@@ -163,13 +175,8 @@ impl Profiles {
         self.watched.remove(pod);
     }
 
-    pub fn watched_so_far(&self, now: Millis) -> impl Iterator<Item = &PodId> {
+    pub fn watched(&self, now: Millis) -> impl Iterator<Item = &PodId> {
         self.watched.iter().filter(move |(_, watched)| now < watched.watch.ends).map(|(pod, _)| pod)
-    }
-
-    pub fn watched(&mut self, now: Millis) -> Vec<PodId> {
-        self.end_watches(now);
-        self.watched.keys().cloned().collect()
     }
 
     fn end_watches(&mut self, now: Millis) {
@@ -207,10 +214,11 @@ impl Profiles {
             } else if ours.profile.tails.is_empty() {
                 ours.profile.tails.extend(stored.profile.tail());
             }
+            ours.profile.relies_on_kill |= stored.profile.relies_on_kill;
             (ours != stored).then_some((ours, kept.unstored_since, kept.has_new_tail))
         });
         let (Learned { workload, profile }, unstored_since, has_new_tail) = newer.unwrap_or((stored, None, false));
-        let digest = Arc::new(Digest::of(&profile));
+        let digest = Digest::of(&profile);
         if let Some(live) = self.live.get_mut(&workload) {
             live.digest = Some(digest.clone());
         }
@@ -239,25 +247,18 @@ impl Profiles {
         unstored
     }
 
-    /// `None` if there is nothing to go by. The cost of an earlier version is not `known`.
-    pub fn cost(&self, pod: &Pod) -> Option<Cost> {
-        let learned = self.live_digest(pod).and_then(|digest| digest.cost).or_else(|| {
+    /// The CPU time of its start, on a node that is not known yet.
+    pub fn work(&self, pod: &Pod) -> f64 {
+        self.cost(pod).job(pod.share, pod.patience, pod.share.most_cores().min(1.0), 0.0, 0.0).work
+    }
+
+    pub fn cost(&self, pod: &Pod) -> Cost {
+        let of_replicas = self.live.get(&pod.workload).and_then(|live| live.digest.as_ref()?.cost);
+        let of_owner = || {
             let kept = self.kept_for(pod)?;
             let cost = kept.digest.cost?;
-            let doubted = Cost { worst: cost.worst * DOUBT, cores: None, known: false, is_timed: false, ..cost };
-            Some(if kept.workload == pod.workload { cost } else { doubted })
-        });
-        let declared = pod.declared_cost.filter(|&cpu| !self.profile(pod).is_some_and(|own| own.refutes(cpu)));
-        declared.map(|cpu| Cost::declared(cpu, learned)).or(learned)
-    }
-
-    fn live_digest(&self, pod: &Pod) -> Option<&Digest> {
-        self.live.get(&pod.workload)?.digest.as_deref()
-    }
-
-    /// The profile of this pod's own version, and never that of an earlier one.
-    fn profile(&self, pod: &Pod) -> Option<Profile> {
-        let kept = || self.kept_for(pod).filter(|kept| kept.workload == pod.workload).map(|kept| &*kept.digest);
-        self.live_digest(pod).filter(|digest| digest.cost.is_some()).or_else(kept).map(Digest::profile)
+            Some(if kept.workload == pod.workload { cost } else { Cost { source: Source::OtherVersion, ..cost } })
+        };
+        Cost::rank(pod.declared_cost, of_replicas.or_else(of_owner))
     }
 }

@@ -1,28 +1,24 @@
 //! Works out a pod's tail, which is the extra CPU that it uses after Ready, from readings of its use.
 
-use super::cost::SPREAD;
-use crate::{MINUTE, Millis, SECOND};
+use serde::{Deserialize, Serialize};
 
+use super::{ROUNDING, SPREAD};
+use crate::{MINUTE, Millis};
+
+/// Margin: no pod is taken to warm up for longer.
+pub const LONGEST_TAIL: Millis = 10 * MINUTE;
 /// Margin: use below this, and differences below this, are noise.
 const QUIET_MILLICORES: f64 = 10.0;
 /// Margin: so many readings in a row must agree before a drop is believed.
 const STEADY_READINGS: usize = 3;
-/// Kubernetes: readings and Ready are stamped in whole seconds.
-const ROUNDING: Millis = SECOND;
 /// Kubernetes: while a pod is being read, a reading begins at least this often.
 const LONGEST_GAP: Millis = MINUTE;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tail {
     /// The CPU time that it uses beyond its settled rate.
     pub cpu: Millis,
     pub lasts: Millis,
-}
-
-impl Tail {
-    pub(crate) fn cores(self) -> f64 {
-        self.cpu as f64 / self.lasts.max(1) as f64
-    }
 }
 
 /// The mean use of a pod or node over a window.
@@ -98,6 +94,7 @@ fn is_hot(reading: &Reading, settled: f64) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::SECOND;
 
     /// Readings of 10 s each, the first of which straddles Ready.
     fn watch(millicores: &[u64]) -> (Option<Tail>, Option<Tail>) {

@@ -1,186 +1,185 @@
-//! A node's queue at one moment: the order, the barriers, and the verdict on each pod.
+//! A node's queue at one moment: its order, its users' rules, and the verdict on each pod.
 
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::entry::{Entry, Phase};
+use super::entry::Entry;
 use super::node::Node;
-use super::picture::Images;
-use super::screen;
-use super::tickets::EXPLAIN_AFTER;
-use crate::admit::forecast::Timeline;
 use crate::admit::order::{Queued, Turn, order};
-use crate::admit::{Candidate, Picture, Verdict, WhenFree, admit};
+use crate::admit::{Candidate, Picture, Verdict, admit, timeline};
 use crate::estimate::profiles::Profiles;
-use crate::policy::rules::{Barrier, Bids, Rules};
-use crate::{Hold, MINUTE, Millis, NodeOutlook, QueuedPod, Reason, SECOND};
+use crate::pod::fingerprint;
+use crate::policy::rules::{Applicant, Barrier, Bids, Rules, Screen};
+use crate::{Hold, MINUTE, Millis, Notice, Reason, SECOND, Stage};
 
 /// Measured: after a reboot the kubelet reports its pods in any order. Pods of higher priority get this long to appear.
 const REBOOT_ROLL_CALL: Millis = 10 * SECOND;
-/// Margin: how long a pod that doesn't fit may be overtaken.
-const OVERTAKING_TIME: Millis = MINUTE;
-/// Margin: a pod whose waiter has not run by then is stuck, as on a missing Secret. It may stay so for days, and a new
-/// pod that has no other company must still go at once.
-const STUCK_AFTER: Millis = MINUTE;
+/// Margin: a queue that a pod has joined within this time may still be growing.
+const GROWING: Millis = 10 * SECOND;
+/// Margin: when no pod has been released for this long, the next one goes although the CPU is full.
+const LONGEST_PAUSE: Millis = 2 * MINUTE;
 
 pub(super) struct Place {
     /// Among the node's entries.
     pub index: usize,
-    pub can_go: bool,
-    pub due: Millis,
     pub barrier: Option<Barrier>,
     /// `None` where something other than the CPU keeps it back.
     pub verdict: Option<Verdict>,
+    pub hold: Hold,
 }
 
 pub(super) struct Line {
     pub places: Vec<Place>,
     pub bids: Bids,
-    picture: Picture,
-    images: Images,
+    /// When the last pod is expected to be Ready.
+    pub clears_in: Millis,
 }
 
 impl Line {
-    pub fn of(node: &Node, now: Millis, rules: &Rules) -> Self {
-        let images = Images::of(node, now);
-        let mut picture = node.picture(now, &images);
-        let mut places = in_order(node, now, rules, picture.cpu.unused());
-        let bids = screen::apply(node, now, rules, &images, &mut places);
-
-        let is_stuck = |entry: &Entry| matches!(entry.phase, Phase::Arriving) && now >= entry.phase_since + STUCK_AFTER;
-        let queued = places.iter().filter(|place| !is_stuck(&node.entries[place.index])).count();
-        let is_alone = queued == 1 && node.count_starting() == 0;
-        let mut candidates = Vec::with_capacity(places.len());
-        picture.queue.reserve(places.len());
-        for place in places.iter_mut().filter(|place| place.can_go) {
-            let entry = &node.entries[place.index];
-            let wait = rules.autoscaler_wait(&entry.pod, &entry.terms, entry.is_serving);
-            let is_urgent = wait.is_some_and(|wait| now >= entry.joined_queue + wait);
-            if is_urgent || (place.barrier.is_none() && !images.keep_back(entry)) {
-                picture.lull = picture
-                    .lull
-                    .map(|lull| if candidates.is_empty() { lull.min(now - entry.phase_since) } else { lull });
-                picture.queue.push(Candidate {
-                    job: entry.job(picture.cpu.cores, node.seen.latency as f64),
-                    namespace: entry.namespace,
-                    priority: entry.pod.priority,
-                    is_lone: is_alone && now < entry.phase_since + EXPLAIN_AFTER,
-                    may_have_left: entry.when_free().is_some(),
-                    blocks: is_urgent
-                        || entry.passage().refused_since.is_some_and(|since| now >= since + OVERTAKING_TIME),
-                    is_urgent,
-                });
-                candidates.push(place);
+    pub fn of(node: &mut Node, now: Millis, profiles: &Profiles, rules: &Rules) -> Self {
+        node.reprice(profiles);
+        let awaited = note_images(node, now);
+        let (node, mut picture) = (&*node, picture(node, now));
+        let (cores, starting) = (picture.cpu.unused(), node.count(Entry::is_starting) as u32);
+        let job = |entry: &Entry| entry.next_job(node.cores(), &node.seen);
+        let (mut screen, mut places) = (Screen::on_node(now, rules, node.name.clone()), Vec::new());
+        let mut cores_ahead: f64 = node.entries.iter().filter(|own| own.is_starting()).map(|own| job(own).cores).sum();
+        let last_release = node.entries.iter().map(|entry| entry.notes.left_queue).max().unwrap_or(0);
+        for (place, queued) in in_order(node, now, cores, profiles, rules).into_iter().enumerate() {
+            let entry = &*node.entries[queued.turn.index];
+            let Entry { pod, notes, cost, .. } = entry;
+            let (terms, has_claim, due) = (entry.terms(), queued.has_idle_ticket, queued.turn.due);
+            let (joined_queue, is_after_reboot, expected_cost) =
+                (notes.joined_queue, entry.waits_again(), job(entry).work);
+            let applicant =
+                Applicant { pod, terms, joined_queue, is_after_reboot, has_claim, expected_cost, due, place };
+            // Released pods that wait for one image would all start together when it arrives.
+            let awaits_image = !has_claim && notes.lacks_image && awaited.contains(&pod.images);
+            let can_go = queued.can_go && !awaits_image;
+            let mut barrier = screen.own_barrier(&applicant);
+            if barrier.is_none() && can_go {
+                barrier =
+                    screen.shared_barrier(&applicant, headroom(node, now, cores_ahead, entry).filter(|_| !has_claim));
             }
+            let is_candidate = barrier.is_none() && can_go;
+            if is_candidate {
+                let autoscaler_wait = rules.autoscaler_wait(pod, terms, profiles.is_serving(pod));
+                let is_asked_for = autoscaler_wait.is_some_and(|wait| now >= joined_queue + wait);
+                let is_due = picture.queue.is_empty() && now >= joined_queue.max(last_release) + LONGEST_PAUSE;
+                let overdue = is_asked_for.then_some(Reason::Autoscaler).or(is_due.then_some(Reason::Room));
+                let (priority, sleeps_first) = (pod.priority, cost.wait > SECOND as f64);
+                picture.queue.push(Candidate {
+                    job: job(entry),
+                    priority,
+                    sleeps_first,
+                    has_idle_ticket: has_claim,
+                    overdue,
+                });
+                cores_ahead += job(entry).cores;
+            }
+            let hold = Hold::of(barrier.as_ref(), if awaits_image { Reason::Image } else { Reason::Busy }, starting);
+            places.push((is_candidate, Place { index: queued.turn.index, barrier, verdict: None, hold }));
         }
-        for (place, verdict) in candidates.into_iter().zip(admit(&picture)) {
-            // A pod that a policy holds does not go just because the CPU has room.
-            let passes_barrier = matches!(verdict, Verdict::Go(_)) && place.barrier.is_some();
-            place.verdict = Some(if passes_barrier { Verdict::Go(Reason::Autoscaler) } else { verdict });
+        places.sort_by_key(|(is_candidate, place)| (!is_candidate, place.barrier.is_some()));
+        let (mut places, mut verdicts): (Vec<_>, _) =
+            (places.into_iter().map(|own| own.1).collect(), admit(&picture).into_iter());
+        let (mut next_turn, mut clears_in) = (0, timeline(&picture.cpu, &picture.jobs).end() as Millis);
+        for (ahead, Place { index, verdict, hold, .. }) in places.iter_mut().enumerate() {
+            (*verdict, hold.ahead) = (verdicts.next(), ahead as u32);
+            let (job, turn) = match *verdict {
+                Some(Verdict::Wait { reason, expected, .. }) => {
+                    hold.reason = reason;
+                    // With 0 there is CPU for it now, but not for it and all those ahead.
+                    (job(&node.entries[*index]), if expected == 0 { next_turn } else { expected })
+                }
+                verdict => (job(&node.entries[*index]), if verdict.is_some() { 0 } else { next_turn }),
+            };
+            (hold.expected, next_turn) = (hold.expected.max(turn), turn.max(next_turn) + (job.work / cores) as Millis);
+            clears_in = clears_in.max(hold.expected + (job.begins + job.work / job.cores.min(cores)) as Millis);
         }
-        Self { places, bids, picture, images }
-    }
-
-    /// Why each pod waits, and the terms of its idle ticket.
-    pub fn holds(&self, node: &Node) -> Vec<(Hold, Option<WhenFree>)> {
-        let (starting, cores, mut for_cpu) = (node.count_starting(), self.picture.cpu.unused(), [0; 2]);
-        let hold = |(ahead, place): (usize, &Place)| {
-            let (entry, barrier) = (&node.entries[place.index], place.barrier.as_ref());
-            // The work of doubted namespaces is left out of the times that other namespaces are told.
-            let for_cpu = &mut for_cpu[usize::from(self.picture.doubts.has(entry.namespace))];
-            let (reason, expected, unless) = match place.verdict {
-                // There is CPU for it now, but not for it and all those ahead.
-                Some(Verdict::Wait { reason, expected: 0, unless }) => (reason, *for_cpu, unless),
-                Some(Verdict::Wait { reason, expected, unless }) => (reason, expected, unless),
-                Some(Verdict::Go(_)) => (Reason::Busy, 0, None),
-                None if self.images.keep_back(entry) => (Reason::Image, *for_cpu, None),
-                None => (Reason::Busy, *for_cpu, None),
-            };
-            *for_cpu = expected.max(*for_cpu).saturating_add((entry.cost.expected / cores) as Millis);
-            let hold = Hold {
-                reason: barrier.map_or(reason, |barrier| barrier.reason),
-                policy: barrier.map(|barrier| barrier.policy.clone()),
-                awaited: barrier.and_then(|barrier| barrier.awaited.clone()),
-                ahead: ahead as u32,
-                starting,
-                expected: expected.max(barrier.map_or(0, |barrier| barrier.expected)),
-            };
-            (hold, unless.filter(|_| matches!(entry.phase, Phase::Held)))
-        };
-        self.places.iter().enumerate().map(hold).collect()
+        Self { places, bids: screen.bids, clears_in }
     }
 }
 
-fn in_order(node: &Node, now: Millis, rules: &Rules, cores: f64) -> Vec<Place> {
-    let is_held = |entry: &Entry| matches!(entry.phase, Phase::Held);
-    let (mut queued, others): (Vec<_>, Vec<_>) = node.entries.iter().enumerate().partition(|(_, own)| own.is_queued());
-    queued.sort_by_key(|(_, entry)| {
-        (entry.when_free().map_or(u32::MAX, |terms| terms.turn), !is_held(entry), entry.pod.created)
-    });
-    // Stop releasing early once that has gone wrong. Such releases could pile up while a node pulls our image, and all
-    // be obeyed at once when it arrives.
-    let releases_early = !queued.iter().any(|(_, entry)| entry.missed_early_release);
-    let has_yet_to_show =
-        |entry: &&Entry| entry.pod.has_waiter && !is_held(entry) && entry.left_queue + 3 * REBOOT_ROLL_CALL < now;
-    let gives_way = |entry: &Entry| {
-        entry.waits_again()
-            && now < entry.joined_queue + REBOOT_ROLL_CALL
-            && node.entries.iter().filter(has_yet_to_show).any(|other| other.pod.priority > entry.pod.priority)
+/// The node's picture, with the queue left empty.
+pub(super) fn picture(node: &Node, now: Millis) -> Picture {
+    let cpu = node.cpu(now);
+    let jobs = node.entries.iter().filter_map(|entry| entry.job(now, cpu.cores, &node.seen));
+    let work = |entry: &Entry| match now < entry.notes.joined_queue + GROWING {
+        true => f64::INFINITY,
+        false => entry.next_job(cpu.cores, &node.seen).work,
     };
-    let mut last_turns = FxHashMap::with_capacity_and_hasher(2 * others.len(), FxBuildHasher);
-    let mut under_way = FxHashSet::default();
+    let backlog = node.entries.iter().filter(|entry| entry.is_queued()).map(|entry| work(entry)).sum();
+    Picture { jobs: jobs.filter(|job| job.work + job.tail > 0.0).collect(), cpu, queue: Vec::new(), backlog }
+}
+
+/// The notice for a pod that has just begun with neither waiter nor gate, if we would have held it.
+pub(super) fn would_hold(node: &Node, now: Millis, entry: &Entry) -> Option<Notice> {
+    let (mut picture, starting) = (picture(node, now), node.count(Entry::is_starting).checked_sub(1)? as u32);
+    let own = entry.job(now, picture.cpu.cores, &node.seen);
+    picture.jobs.swap_remove(picture.jobs.iter().position(|&job| Some(job) == own)?);
+    let job = entry.next_job(picture.cpu.cores, &node.seen);
+    picture.queue.push(Candidate { job, priority: 0, sleeps_first: true, has_idle_ticket: false, overdue: None });
+    match admit(&picture).pop()? {
+        Verdict::Wait { reason, .. } if starting > 0 => Some(Notice::WouldHold { reason, starting }),
+        _ => None,
+    }
+}
+
+/// Notes which queued pods lack their images, and returns the images that released pods are waiting for.
+fn note_images(node: &mut Node, now: Millis) -> Vec<u64> {
+    let has_images = |entry: &Entry| matches!(entry.pod.stage, Stage::Running { .. }) && !entry.pod.awaits_app;
+    let present: FxHashSet<_> = node.entries.iter().filter(|own| has_images(own)).map(|own| own.pod.images).collect();
+    for entry in node.entries.iter_mut().filter(|entry| entry.is_queued()) {
+        entry.notes.lacks_image = !present.contains(&entry.pod.images);
+    }
+    node.entries.iter().filter(|entry| entry.is_pulling(now)).map(|entry| entry.pod.images).collect()
+}
+
+fn in_order(node: &Node, now: Millis, cores: f64, profiles: &Profiles, rules: &Rules) -> Vec<Queued> {
+    let groups = |entry: &Entry| [entry.pod.workload, fingerprint(&entry.pod.id.namespace)];
+    let entries = node.entries.iter().map(Box::as_ref).enumerate();
+    let (mut queued, others): (Vec<_>, Vec<_>) = entries.partition(|(_, entry)| entry.is_queued());
+    queued.sort_by_key(|(_, entry)| (!entry.is_held(), entry.pod.created));
+    let (mut last_turns, mut under_way) = (FxHashMap::<u64, Millis>::default(), FxHashSet::default());
     for (_, entry) in others {
-        for group in [entry.pod.workload, entry.namespace] {
+        for group in groups(entry) {
             let last = last_turns.entry(group).or_default();
-            *last = entry.left_queue.max(*last);
+            *last = entry.notes.left_queue.max(*last);
         }
         under_way.extend(entry.is_starting().then_some(entry.pod.workload));
     }
-    let facts = |&(index, entry): &(usize, &Entry)| Queued {
-        turn: Turn {
-            index,
-            priority: entry.pod.priority,
-            groups: [entry.pod.workload, entry.namespace],
-            joined_queue: entry.joined_queue,
-            yields: 0,
-            due: 0,
-        },
-        can_go: (is_held(entry) || (releases_early && entry.is_about_to_wait(now)))
-            && now >= entry.passage().retry_at
-            && !gives_way(entry),
-        has_idle_ticket: entry.when_free().is_some(),
-        is_asked_for: rules.autoscaler_wait(&entry.pod, &entry.terms, entry.is_serving).is_some(),
-        is_further_replica: entry.is_serving || under_way.contains(&entry.pod.workload),
-        is_known: entry.cost.known || entry.cost.is_timed,
-        alone: entry.time_alone(cores),
-        node_time: entry.cost.expected / cores,
+    let has_yet_to_show =
+        |own: &Entry| own.pod.has_waiter && !own.is_held() && own.notes.left_queue + 3 * REBOOT_ROLL_CALL < now;
+    let gives_way = |entry: &Entry| {
+        let is_early = entry.waits_again() && now < entry.notes.joined_queue + REBOOT_ROLL_CALL;
+        is_early && node.count(|other| has_yet_to_show(other) && other.pod.priority > entry.pod.priority) > 0
     };
-    let place =
-        |Queued { turn, can_go, .. }| Place { index: turn.index, can_go, due: turn.due, barrier: None, verdict: None };
-    order(&queued.iter().map(facts).collect::<Vec<_>>(), &last_turns).into_iter().map(place).collect()
+    let facts = |&(index, entry): &(usize, &Entry)| {
+        let (pod, job, is_serving) = (&entry.pod, entry.next_job(cores, &node.seen), profiles.is_serving(&entry.pod));
+        Queued {
+            turn: Turn::new(index, pod.priority, groups(entry), entry.notes.joined_queue),
+            can_go: (entry.can_take_ticket(now) || entry.when_free().is_some()) && !gives_way(entry),
+            has_idle_ticket: entry.when_free().is_some(),
+            is_asked_for: rules.autoscaler_wait(pod, entry.terms(), is_serving).is_some(),
+            is_further_replica: is_serving || under_way.contains(&pod.workload),
+            alone: entry.cost.wait + job.work / job.cores,
+            node_time: job.work / cores,
+        }
+    };
+    order(&queued.iter().map(facts).collect::<Vec<_>>(), &last_turns)
 }
 
-impl Node {
-    pub fn outlook(&mut self, now: Millis, profiles: &mut Profiles, rules: &Rules) -> NodeOutlook {
-        self.advance(now);
-        self.reprice(profiles);
-        let line = Line::of(self, now, rules);
-        let (holds, Picture { cpu, jobs, .. }) = (line.holds(self), &line.picture);
-        let ends = holds.iter().zip(&line.places).map(|((hold, _), place)| {
-            hold.expected
-                .saturating_add(self.seen.latency + self.entries[place.index].time_alone(cpu.unused()) as Millis)
-        });
-        let starting = self.entries.iter().filter(|entry| entry.is_starting());
-        let queued_pod = |(place, (hold, _)): (&Place, _)| QueuedPod {
-            pod: self.entries[place.index].pod.id.clone(),
-            is_held: matches!(self.entries[place.index].phase, Phase::Held),
-            hold,
-        };
-        NodeOutlook {
-            name: self.name.clone(),
-            is_ready: self.is_ready,
-            starting: starting.map(|entry| entry.pod.id.clone()).collect(),
-            clears_in: ends.chain([Timeline::of(cpu, jobs).end() as Millis]).max().unwrap_or(0),
-            queue: line.places.iter().zip(holds).map(queued_pod).collect(),
-        }
-    }
+/// Applies a policy's headroom. We can't slow a start down, so one that would use the headroom even alone goes alone,
+/// after a pause that leaves the headroom free on average.
+fn headroom(node: &Node, now: Millis, cores_ahead: f64, entry: &Entry) -> Option<Barrier> {
+    let policy = entry.terms().policies().iter().filter(|p| p.headroom > 0).max_by_key(|policy| policy.headroom)?;
+    let (allowed, job) =
+        (node.cores() * (1.0 - f64::from(policy.headroom) / 100.0), entry.next_job(node.cores(), &node.seen));
+    let expected = if cores_ahead > 0.0 {
+        (cores_ahead + job.cores > allowed).then_some((job.work / allowed) as Millis)?
+    } else {
+        let pause = (job.work / allowed - job.work / job.cores) as Millis;
+        (node.last_start + pause).checked_sub(now + node.seen.latency(false)).filter(|_| pause > 0)?
+    };
+    Some(Barrier::new(Reason::Headroom, &policy.name, expected))
 }

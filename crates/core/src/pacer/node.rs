@@ -1,80 +1,52 @@
 //! One node's pods, kept up to date with events and with time. Each event costs work in proportion to its node.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::entries::Entries;
 use super::entry::{Entry, Phase};
-use super::labels::PackedLabels;
-use super::replicas::Replicas;
-use super::round::{self, Settings};
-use super::steps::{is_same_state, is_same_step};
-use super::tickets::Office;
-use crate::estimate::load::Sightings;
+use super::replicas::Enrolment;
+use super::steps::{self, Lessons};
+use crate::cpu::{Cpu, LEAST_PART};
+use crate::estimate::load::{SMALL_LOAD, Sightings};
 use crate::estimate::profiles::Profiles;
-use crate::policy::rules::Rules;
 use crate::policy::steer::Crowding;
-use crate::{Millis, Notice, Pod, PodId, SECOND, Stage, Tally, Terms, Tier};
+use crate::{Cost, Millis, Notice, Pod, PodId, SECOND, Stage, Tier};
 
 /// Margin: the step in which CPU time is handed to starts, and the shortest between two rounds. It is well below every
 /// latency of the kubelet.
 pub(super) const TICK: Millis = 250;
 
-pub(super) struct Observation {
-    /// The event may call for a new decision. Seeing our own ticket come back does not.
-    pub is_news: bool,
-    pub notice: Option<Notice>,
-}
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Node {
     pub name: Arc<str>,
     /// `None` until the Node object is seen, and after it is gone.
     pub millicores: Option<u64>,
     /// The machine's CPUs, or 0 where we have not been told.
     pub capacity: u64,
-    pub is_ready: bool,
-    /// In the order of their ids.
-    pub entries: Entries,
-    /// The requests of its Burstable pods.
-    pub burstable_millicores: u64,
-    pub served_until: Millis,
-    /// When a paced pod was last seen to be starting.
+    pub is_down: bool,
+    /// In the order of their ids. Each is boxed, because a growing list of whole entries would fragment the heap.
+    #[expect(clippy::vec_box)]
+    pub entries: Vec<Box<Entry>>,
+    served_until: Millis,
+    /// When a paced pod was last seen to be starting, and when one last turned Ready.
     pub last_start: Millis,
-    /// When one last turned Ready.
     pub last_ready: Millis,
-    /// The lowest age that any start had when we first heard of it. Whatever exceeds the usual lag is the difference
-    /// between the node's clock and ours.
-    pub least_age: Millis,
     pub seen: Sightings,
-    /// A cached answer, with the time until which it holds.
+    /// A cached answer for steering, with the time until which it holds.
     pub crowding: Option<(Millis, Crowding)>,
 }
 
 impl Node {
-    pub fn new(name: Arc<str>) -> Self {
-        Self {
-            name,
-            millicores: None,
-            capacity: 0,
-            is_ready: true,
-            entries: Entries::default(),
-            burstable_millicores: 0,
-            served_until: 0,
-            last_start: 0,
-            last_ready: 0,
-            least_age: Millis::MAX,
-            seen: Sightings::default(),
-            crowding: None,
-        }
-    }
-
-    pub fn is_unused(&self) -> bool {
-        self.millicores.is_none() && self.entries.is_empty()
+    pub fn named(name: Arc<str>) -> Self {
+        Self { name, ..Self::default() }
     }
 
     pub fn allocatable_cores(&self) -> f64 {
         self.millicores.unwrap_or(1000).max(100) as f64 / 1000.0
+    }
+
+    /// The cores that its pods share.
+    pub fn cores(&self) -> f64 {
+        self.allocatable_cores().min(self.seen.shared_cpus.map_or(f64::INFINITY, |cpus| cpus as f64))
     }
 
     /// The most cores that a pod could use here.
@@ -82,153 +54,169 @@ impl Node {
         self.allocatable_cores().ceil().max(self.capacity as f64)
     }
 
-    fn find(&self, id: &PodId) -> Result<usize, usize> {
+    /// Its CPU, with the load of the pods that are not starting.
+    pub fn cpu(&self, now: Millis) -> Cpu {
+        let (all, has_counters) = (self.cores(), self.seen.has_counters(now));
+        let burstable = self.entries.iter().map(|entry| entry.pod.share).filter(|share| share.tier == Tier::Burstable);
+        let burstable_millicores = burstable.fold(0, |sum: u64, share| sum.saturating_add(share.request_millicores));
+        let mut cpu = Cpu { has_cgroup_v1: self.seen.has_cgroup_v1, burstable_millicores, ..Cpu::idle(all) };
+        let has_own_cores = |entry: &Entry| all < self.allocatable_cores() && entry.pod.share.may_be_exclusive();
+        for entry in self.entries.iter().filter(|entry| has_counters && !has_own_cores(entry)) {
+            match entry.notes.meter.cores.unwrap_or(0.0) {
+                cores @ ..SMALL_LOAD => cpu.cores -= cores,
+                cores => cpu.serving.push(cpu.claim(entry.pod.share, cores)),
+            }
+        }
+        let unmetered = if has_counters { 0.0 } else { self.seen.other_load(now) };
+        Cpu { cores: (cpu.cores - unmetered).max(all * LEAST_PART), ..cpu }
+    }
+
+    pub fn lessons<'a>(&self, now: Millis, profiles: &'a mut Profiles) -> Lessons<'a> {
+        Lessons { profiles, cpus: self.cpus(), free_cores: self.cpu(now).unused() }
+    }
+
+    pub fn find(&self, id: &PodId) -> Result<usize, usize> {
         self.entries.binary_search_by(|entry| entry.pod.id.cmp(id))
     }
 
-    fn weigh(&mut self) {
-        let burstable = self.entries.iter().map(|entry| entry.pod.share).filter(|share| share.tier == Tier::Burstable);
-        self.burstable_millicores = burstable.fold(0, |sum, share| sum.saturating_add(share.request_millicores));
+    pub fn count(&self, is_wanted: impl Fn(&Entry) -> bool) -> usize {
+        self.entries.iter().filter(|entry| is_wanted(entry)).count()
     }
 
-    /// `live` says that the event has just come from the watch. Otherwise it comes from a list, and may describe
-    /// something long past.
+    pub fn cost(&self, profiles: &Profiles, pod: &Pod) -> Cost {
+        let cost = profiles.cost(pod);
+        let cores = if cost.is_width_known { cost.cores } else { cost.cores.max(self.seen.unseen_cores()) };
+        Cost { cores, is_width_known: true, ..cost }
+    }
+
+    /// Brings the costs of the pods that are under way up to date.
+    pub fn reprice(&mut self, profiles: &Profiles) {
+        for index in 0..self.entries.len() {
+            if !matches!(self.entries[index].notes.phase, Phase::Settled) {
+                self.entries[index].cost = self.cost(profiles, &self.entries[index].pod);
+            }
+        }
+    }
+
+    /// Returns whether the event may call for a new decision, which seeing our own ticket come back does not. `live`
+    /// says that it has just come from the watch. Otherwise it comes from a list, and may describe something long past.
     pub fn observe(
         &mut self,
         now: Millis,
         mut pod: Pod,
-        labels: PackedLabels,
-        terms: Terms,
+        enrolment: Enrolment,
         live: bool,
         profiles: &mut Profiles,
-    ) -> Observation {
-        self.advance(now);
-        self.crowding = None;
-        profiles.add_pod(&mut pod);
+    ) -> (bool, Option<Notice>) {
+        profiles.add_pod(&pod);
         pod.node = Some(self.name.clone());
-        let (index, before) = match self.find(&pod.id) {
-            Ok(index) => {
-                // Keep the old id, whose strings other structures share.
-                pod.id = self.entries[index].pod.id.clone();
-                (index, Some(std::mem::replace(&mut self.entries[index].pod, pod)))
-            }
-            Err(index) => {
-                self.entries.insert(index, Entry::new(now, pod, labels.clone(), live));
-                (index, None)
-            }
+        let found = self.find(&pod.id);
+        let index = found.unwrap_or_else(|index| index);
+        let before = if found.is_ok() {
+            // Keep the old id, whose strings other structures share.
+            pod.id = self.entries[index].pod.id.clone();
+            Some(std::mem::replace(&mut self.entries[index].pod, pod))
+        } else {
+            self.entries.insert(index, Entry::new(now, pod, live).into());
+            None
         };
-        if let Some(before) = &before {
-            profiles.remove_pod(before);
+        before.iter().for_each(|before| profiles.remove_pod(before));
+        let entry = &mut *self.entries[index];
+        let (ticket, stage) = (entry.pod.ticket.as_ref(), entry.pod.stage);
+        let has_new_ticket =
+            before.as_ref().is_some_and(|old| entry.delivery.see(old.ticket.as_ref(), ticket, live.then_some(now)));
+        // A standby has not worked out how long the queue needs, so it keeps the longer `maxWait` on the ticket. A leader
+        // has its own figure, and a different one is forged.
+        if has_new_ticket && entry.notes.held_for.is_none() {
+            entry.notes.needed_wait = ticket.and_then(|ticket| ticket.max_wait_ms).unwrap_or(0);
         }
-        if before.as_ref().is_none_or(|before| before.share != self.entries[index].pod.share) {
-            self.weigh();
-        }
-        let entry = &mut self.entries[index];
-        let is_relabelled = std::mem::replace(&mut entry.labels, labels) != entry.labels;
-        let is_news = before.as_ref().is_none_or(|before| {
-            entry.reconcile_ticket(now, before.ticket.as_ref(), live)
-                || is_relabelled
-                || !is_same_state(before, &entry.pod)
-        });
-        let (stage, report) = (entry.pod.stage, entry.pod.report);
-        // Ages come from the node's clock. For a live event we can correct for the difference between the clocks.
-        let skew = if live { self.least_age } else { 0 };
-        let age = if let Stage::Running { age, .. } = stage { age.saturating_sub(skew) } else { 0 };
-        (entry.terms, entry.is_unlisted) = (terms, false);
-        entry.update_standing(now, now.saturating_sub(age.saturating_sub(SECOND)));
-
-        let was_waiting = entry.phase.is_before_release();
-        let has_left = matches!(stage, Stage::Launching | Stage::Running { .. });
-        if entry.is_starting() && entry.pod.has_waiter && entry.failed_starts == 0 {
+        let is_same = before.as_ref().is_some_and(|before| steps::is_same_state(before, &entry.pod));
+        let is_news = has_new_ticket || !is_same || !entry.terms().is_same(&enrolment.terms);
+        (entry.enrolment, entry.notes.is_unlisted) = (enrolment, false);
+        let age = if let (Stage::Running { age, .. }, false) = (stage, live) { age.saturating_sub(SECOND) } else { 0 };
+        steps::update_standing(now, entry, now.saturating_sub(age));
+        if entry.is_starting() && entry.pod.has_waiter && entry.notes.failed_starts == 0 {
             self.last_start = now;
         }
-        if let Some(report) = report.filter(|_| has_left && (was_waiting || before.is_none())) {
-            // A pod with exclusive cores sees only those, so its count says nothing about the shared ones.
-            let cpus = report.cpus.filter(|_| !entry.pod.share.may_be_exclusive());
-            self.seen.saw_cgroups(cpus, report.cgroup, live);
+
+        let has_left = matches!(stage, Stage::Launching | Stage::Running { .. });
+        let report = entry.pod.report.filter(|_| has_left && (entry.is_waiting() || before.is_none()));
+        if let Some(report) = report {
+            // A pod with exclusive cores sees only those, and an old report may be from before others were given away.
+            let cpus = report.cpus.filter(|&cpus| cpus > 0 && live && !entry.pod.share.may_be_exclusive());
+            self.seen.shared_cpus = cpus.or(self.seen.shared_cpus);
+            self.seen.has_cgroup_v1 = report.cgroup.map_or(self.seen.has_cgroup_v1, |version| version == 1);
         }
-        let fresh_report = report.filter(|_| live && was_waiting && has_left);
-        if let Some(report) = fresh_report {
-            self.reported(now, report);
+        let mut notice = report.filter(|_| live && before.is_some()).map(Notice::Left);
+        if !before.as_ref().is_some_and(|before| steps::is_same_step(before.stage, stage)) {
+            let live = live && before.is_some();
+            notice = notice.or(steps::begin(now, entry, live, &mut self.seen, profiles));
         }
-        let mut notice = None;
-        if !before.as_ref().is_some_and(|before| is_same_step(before.stage, stage)) {
-            notice = self.begin_step(now, index, live && before.is_some(), profiles);
+        self.entries[index].cost = self.cost(profiles, &self.entries[index].pod);
+        self.serve(now);
+        self.follow_start(now, index, live && before.is_some_and(|before| !before.stage.is_ready()), profiles);
+        (is_news, notice)
+    }
+
+    fn follow_start(&mut self, now: Millis, index: usize, was_unready: bool, profiles: &mut Profiles) {
+        let (mut lessons, entry) = (self.lessons(now, profiles), &mut *self.entries[index]);
+        let (patience, stage) = (entry.pod.patience, entry.pod.stage);
+        let Stage::Running { ready_after: Some(took), .. } = stage else {
+            return entry
+                .start_mut()
+                .filter(|own| own.took.is_none())
+                .into_iter()
+                .for_each(|own| own.patience = patience);
+        };
+        if was_unready && entry.start().is_some() {
+            self.last_ready = if entry.pod.has_waiter { now } else { self.last_ready };
+            lessons.profiles.watch(now, &entry.pod);
         }
-        if let Stage::Running { ready_after: Some(took), .. } = stage {
-            let is_new = before.is_some_and(|before| !before.stage.is_ready()) && self.entries[index].start().is_some();
-            self.finish_start(now, index, took, profiles);
-            if live && is_new {
-                self.last_ready = if self.entries[index].pod.has_waiter { now } else { self.last_ready };
-                profiles.watch(now, &self.entries[index].pod);
+        if patience.ready_signal.is_some() {
+            if let Some(start) = entry.start_mut().filter(|start| start.took.is_none()) {
+                start.took = Some(took);
+                lessons.learn(now, entry);
+            }
+            steps::come_up(now, entry, lessons.profiles);
+        }
+    }
+
+    /// Hands out the CPU time that has passed, and stops following the starts that are over.
+    pub fn advance(&mut self, now: Millis, profiles: &mut Profiles) {
+        // A standby may not have looked for a long time.
+        let step = TICK.max(now.saturating_sub(self.served_until) / 20);
+        while self.served_until < now {
+            self.served_until = now.min(self.served_until + step);
+            self.serve(self.served_until);
+        }
+        for entry in &mut self.entries {
+            let Some(start) = entry.start_mut() else { continue };
+            // With no probe of its start, it is taken to be done when its owner's probes would have tried it.
+            let is_unprobed = start.patience.ready_signal.is_none();
+            if is_unprobed && start.took.is_none() && start.has_had_its_time(now) {
+                start.took = Some(start.age(now));
+            }
+            if now >= start.expires() {
+                entry.enter(now, Phase::Settled);
+                is_unprobed.then(|| steps::come_up(now, entry, profiles));
             }
         }
-        self.entries[index].drop_passage_if_over();
-        Observation { is_news, notice: notice.or(fresh_report.map(Notice::Left)) }
     }
 
-    pub fn remove(&mut self, now: Millis, id: &PodId, profiles: &mut Profiles, rules: &mut Rules) -> Option<Pod> {
-        self.advance(now);
-        let entry = self.entries.remove(self.find(id).ok()?);
-        self.weigh();
-        self.crowding = None;
-        profiles.remove_pod(&entry.pod);
-        profiles.stop_watching(id);
-        if let Some(began) = entry.last_start(now) {
-            rules.depart(now, id, &self.name, &entry.terms, began);
+    /// Divides the CPU among the starts. One that should be done or asleep takes nothing from the others, but is still
+    /// told what it could have had.
+    fn serve(&mut self, now: Millis) {
+        if self.entries.iter().all(|entry| entry.start().is_none()) {
+            return;
         }
-        Some(entry.pod)
-    }
-
-    /// Matches pods again, after a policy or the labels of their namespace have changed. Returns whether any was here.
-    pub fn enrol_again(
-        &mut self,
-        now: Millis,
-        namespace: Option<&str>,
-        replicas: &mut Replicas,
-        rules: &mut Rules,
-    ) -> bool {
-        let entries = self.entries.iter_mut();
-        let affected = entries.filter(|entry| namespace.is_none_or(|name| name == &*entry.pod.id.namespace));
-        affected.map(|entry| entry.terms = replicas.enrol_again(now, &entry.pod, &entry.labels, rules)).count() > 0
-    }
-
-    pub fn report_usage(&self, now: Millis, rules: &mut Rules) {
-        if !rules.ledgers.is_empty() {
-            rules.set_usage(&self.name, self.usage(now));
+        let (cpu, seen) = (self.cpu(now), &self.seen);
+        let starts = self.entries.iter_mut().filter(|entry| entry.start().is_some());
+        let mut jobs: Vec<_> = starts.filter_map(|entry| Some((entry.job(now, cpu.cores, seen)?, entry))).collect();
+        let computing = jobs.iter().map(|(job, _)| job).filter(|job| job.is_computing());
+        let division = cpu.divide(computing.map(|job| cpu.claim(job.share, job.cores)));
+        for (job, entry) in &mut jobs {
+            let offer = division.cores(cpu.claim(job.share, job.cores));
+            entry.start_mut().into_iter().for_each(|start| start.serve(now, job, offer));
         }
-    }
-
-    pub fn add_to(&self, now: Millis, tally: &mut Tally) {
-        for entry in self.entries.iter() {
-            tally.starting += u32::from(entry.is_starting());
-            if entry.is_queued() && matches!(entry.phase, Phase::Held) {
-                *tally.held.entry(entry.held_for).or_default() += 1;
-                tally.longest_hold = tally.longest_hold.max(now.saturating_sub(entry.joined_queue));
-            }
-        }
-    }
-
-    pub fn entry_mut(&mut self, id: &PodId) -> Option<&mut Entry> {
-        self.find(id).ok().map(|index| &mut *self.entries[index])
-    }
-
-    /// Returns when to call it again.
-    pub fn decide(
-        &mut self,
-        settings: Settings,
-        profiles: &mut Profiles,
-        rules: &mut Rules,
-        office: &mut Office,
-    ) -> Option<Millis> {
-        self.advance(office.now);
-        // A node that is not Ready gets no tickets. They would pile up unread, and be obeyed all at once when it is
-        // back.
-        if !self.is_ready {
-            rules.set_bids(&self.name, BTreeMap::new());
-            return None;
-        }
-        self.reprice(profiles);
-        round::run(self, settings, rules, office)
     }
 }

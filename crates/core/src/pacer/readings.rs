@@ -1,102 +1,105 @@
-//! What kubelets' counters, waiters' reports and the metrics API tell of a node.
+//! What kubelets' counters, waiters' reports and the past tell of a node.
 
-use super::entry::{Entry, Phase};
+use super::entry::{Entry, Phase, USUAL_SETUP};
 use super::node::Node;
+use super::steps::Lessons;
 use crate::estimate::profiles::Profiles;
-use crate::estimate::start::STATUS_LAG;
-use crate::{Millis, PodCounters, Reading, Report, Stage};
+use crate::protocol::ticket::IDLE_MILLICORES;
+use crate::{Basis, Millis, PodCounters, Reading, Report, SECOND, Sample, Stage};
 
-/// Margin: a pod that uses at least this much of a core is taken to be computing.
-const TELLING_CORES: f64 = 0.5;
+/// Whether a pod of ours is held, starts, or has just started.
+pub(super) fn wants_counters(node: &Node, now: Millis) -> bool {
+    let is_under_way = |entry: &Entry| match entry.notes.phase {
+        Phase::Arriving => now < entry.notes.phase_since + 4 * USUAL_SETUP,
+        Phase::Settled => false,
+        _ => entry.pod.is_learned(),
+    };
+    !node.is_down && node.count(is_under_way) > 0
+}
 
-impl Node {
-    /// Whether a pod of ours is held, starts, or has just started.
-    pub fn wants_counters(&self, now: Millis) -> bool {
-        let is_under_way = |entry: &Entry| match entry.phase {
-            Phase::Arriving => entry.is_being_set_up(now),
-            Phase::Settled => false,
-            _ => entry.pod.is_learned(),
-        };
-        self.is_ready && self.entries.iter().any(is_under_way)
-    }
-
-    pub fn read(&mut self, now: Millis, pods: &[PodCounters], profiles: &mut Profiles) {
-        self.advance(now);
-        let (cpu, cpus) = (self.cpu(now), self.cpus());
-        let starts: f64 = self.entries.iter().map(|entry| entry.cores_in_use(cpu.cores)).sum();
-        let has_spare = starts + cpu.load() + TELLING_CORES <= cpu.cores;
-        // An answer that lists none of the running pods is not a reading. It would make the node look idle.
-        let mut is_reading = !self.entries.iter().any(|entry| matches!(entry.pod.stage, Stage::Running { .. }));
-        for counters in pods.iter().filter(|counters| counters.has_figures()) {
-            let name = (&*counters.namespace, &*counters.name);
-            let first = self.entries.partition_point(|entry| entry.name() < name);
-            let mut namesakes = self.entries[first..].iter_mut().take_while(|entry| entry.name() == name);
-            // The kubelet doesn't say which of two pods of one name it means.
-            if let (Some(entry), None) = (namesakes.next(), namesakes.next()) {
-                read_pod(entry, now, counters, (cpus, has_spare), profiles);
-                is_reading = true;
-            }
-        }
-        if is_reading {
-            (self.seen.counters_read, self.crowding) = (Some(now), None);
+pub(super) fn read(node: &mut Node, now: Millis, pods: &[PodCounters], profiles: &mut Profiles) {
+    let mut lessons = node.lessons(now, profiles);
+    // An answer that lists none of the running pods is not a reading. It would make the node look idle.
+    let mut is_reading = node.count(|entry| matches!(entry.pod.stage, Stage::Running { .. })) == 0;
+    for counters in pods.iter().filter(|counters| counters.has_figures()) {
+        let order =
+            |entry: &Entry| (&*entry.pod.id.namespace, &*entry.pod.id.name).cmp(&(&counters.namespace, &counters.name));
+        let first = node.entries.partition_point(|entry| order(entry).is_lt());
+        let mut namesakes = node.entries[first..].iter_mut().take_while(|entry| order(entry).is_eq());
+        // The kubelet doesn't say which of two pods of one name it means.
+        if let (Some(entry), None) = (namesakes.next(), namesakes.next()) {
+            read_pod(entry, now, counters, &mut lessons);
+            is_reading = true;
         }
     }
+    node.seen.counters_read = is_reading.then_some(now).or(node.seen.counters_read);
+}
 
-    /// Only a window in which nothing was starting shows the node's other load.
-    pub fn measured(&mut self, reading: Reading) {
-        if self.last_start < reading.began() && self.entries.iter().all(|entry| entry.start().is_none()) {
-            self.seen.saw_load(reading.ended, reading.millicores as f64 / 1000.0, 0.0, self.cores());
-            self.crowding = None;
+fn read_pod(entry: &mut Entry, now: Millis, counters: &PodCounters, lessons: &mut Lessons) {
+    let (Entry { pod, cost, notes, .. }, cpus, mut serves_from) = (&mut *entry, lessons.cpus, 0);
+    match &mut notes.phase {
+        Phase::Starting(start) => {
+            counters.progress(pod, cpus).into_iter().for_each(|progress| start.read(now, progress, cost));
+            let Some((began, took)) = pod.began_on_node.zip(start.took) else { return };
+            serves_from = began + took + SECOND;
         }
+        // The mean of its whole life will do until there are two counters.
+        Phase::Settled if notes.meter.cores.is_none() => {
+            notes.meter.cores = Some(counters.containers.iter().filter_map(|own| own.mean_cores(cpus)).sum());
+        }
+        Phase::Settled => {}
+        _ => return,
     }
-
-    /// Takes in the report of a waiter that has just exited.
-    pub fn reported(&mut self, now: Millis, report: Report) {
-        let Some(busy) = report.busy_millicores.map(|millicores| millicores as f64 / 1000.0) else { return };
-        let begun = self.entries.iter().filter(|entry| matches!(entry.phase, Phase::Launching | Phase::Starting(_)));
-        let starts = begun.map(|entry| entry.pod.most_cores()).sum();
-        self.seen.saw_load(now.saturating_sub(STATUS_LAG), busy, starts, self.cores());
-        let cpu = self.cpu(now);
-        if busy < self.cores() - cpu.cores + cpu.load() + TELLING_CORES {
-            for entry in self.entries.iter_mut() {
-                if let Phase::Starting(start) = &mut entry.phase {
-                    start.saw_idle(now);
-                }
-            }
-        }
+    let window = counters.pod.filter(|own| own.at >= serves_from).and_then(|own| notes.meter.read(own, cpus));
+    if let Some((window, cores)) = window.zip(notes.meter.cores) {
+        lessons.profiles.measured(now, &pod.id, Reading { ended: now, window, millicores: (cores * 1000.0) as u64 });
+    }
+    lessons.learn(now, entry);
+    let is_taught = entry.start().is_some_and(|start| start.taught.as_deref().is_some_and(Sample::is_measured));
+    if is_taught && entry.notes.meter.cores.is_some() && entry.pod.patience.ready_signal.is_some() {
+        entry.enter(now, Phase::Settled);
     }
 }
 
-fn read_pod(entry: &mut Entry, now: Millis, counters: &PodCounters, node: (f64, bool), profiles: &mut Profiles) {
-    let (cpus, has_spare) = node;
-    let mut serves_from = 0;
-    match &mut entry.phase {
-        Phase::Starting(start) => {
-            counters.progress(&entry.pod, cpus).into_iter().for_each(|progress| start.read(now, progress, has_spare));
-            let Some((began, took)) = entry.pod.began_on_node.zip(start.ended_by()) else { return };
-            serves_from = began + took;
-        }
-        Phase::Settled if entry.meter.cores.is_none() => {
-            entry.meter.is_rough = true;
-            entry.meter.cores = Some(counters.containers.iter().filter_map(|own| own.mean_cores(cpus)).sum());
-        }
-        _ => {}
+/// Takes in the report of a waiter that has just exited. If it saw a free core, the starts had all that they wanted.
+pub(super) fn reported(node: &mut Node, now: Millis, report: Report) {
+    let Some(busy) = report.busy_millicores.map(|millicores| millicores as f64 / 1000.0) else { return };
+    // We hear of a waiter's exit and of a start's beginning with about the same delay.
+    let had_begun = |entry: &Entry| entry.notes.phase_since < now && !entry.is_waiting();
+    let begun = node.entries.iter().filter(|entry| had_begun(entry) && !matches!(entry.notes.phase, Phase::Settled));
+    node.seen.saw_load(now, busy, begun.map(|entry| entry.pod.most_cores()).sum());
+    let (cpu, seen) = (node.cpu(now), &node.seen);
+    if (node.cores() - busy) * 1000.0 < IDLE_MILLICORES as f64 {
+        return;
     }
-    let window = counters.pod.filter(|own| own.at >= serves_from).and_then(|own| entry.meter.read(own, cpus));
-    if let Some((window, cores)) = window.zip(entry.meter.cores) {
-        profiles.measured(now, &entry.pod.id, Reading { ended: now, window, millicores: (cores * 1000.0) as u64 });
+    let used = (busy - cpu.load() - (node.cores() - cpu.cores)).max(0.0);
+    let is_computing = |entry: &Entry| entry.job(now, cpu.cores, seen).is_some_and(|job| job.is_computing());
+    let starts = node.entries.iter_mut().filter(|entry| is_computing(entry)).filter_map(|entry| entry.start_mut());
+    let starts: Vec<_> = starts.filter(|start| start.age(now) > SECOND + SECOND / 2).collect();
+    let (offered, count) = (starts.iter().map(|start| start.offer()).sum::<f64>(), starts.len() as f64);
+    for start in starts.into_iter().filter(|_| used < offered) {
+        start.saw_use(start.age(now) / 2, start.offer() * used / offered, start.offer());
     }
-    if let Phase::Starting(start) = &mut entry.phase
-        && start.has_counter_after_ready()
-    {
-        let sample = start.sample(&entry.pod, cpus, entry.meter.cores.unwrap_or(0.0));
-        match (std::mem::replace(&mut start.taught, sample.map(Box::new)).map(|old| *old), sample) {
-            (None, Some(new)) => profiles.learn(now, &entry.pod, new),
-            (Some(old), Some(new)) if old != new => profiles.amend(now, &entry.pod, old, new),
-            _ => {}
-        }
-        if entry.meter.cores.is_some() {
-            entry.enter(now, Phase::Settled);
+    node.seen.width = (count > 0.0 && used > count / 2.0).then_some(used / count).or(node.seen.width);
+}
+
+/// Estimates costs from starts that were over before we looked. Those that overlapped had equal parts of the CPU.
+pub(super) fn learn_from_history(node: &Node, profiles: &mut Profiles) {
+    // Ages grow towards the past, so a start ran from `age` down to `age - took`.
+    let spans =
+        node.entries.iter().map(|entry| &entry.pod).filter_map(|pod| match (pod.stage, pod.patience.ready_signal) {
+            (Stage::Running { age, ready_after, .. }, Some(_)) => Some((pod, age, ready_after.unwrap_or(age).min(age))),
+            _ => None,
+        });
+    for (pod, age, took) in spans.clone().filter(|(pod, ..)| pod.has_waiter && pod.stage.is_ready()) {
+        let overlap =
+            |(_, other, its): (_, Millis, Millis)| age.min(other).saturating_sub((age - took).max(other - its));
+        let crowd = (spans.clone().map(overlap).sum::<Millis>() as f64 / took.max(1) as f64).max(1.0);
+        let cores = pod.share.most_cores().min(1.0).min(node.allocatable_cores() / crowd);
+        let most = ((took + SECOND) as f64 * pod.most_cores().min(node.cpus())) as Millis;
+        let basis = Basis::WallTime(((took + SECOND / 2) as f64 * cores) as Millis);
+        if !profiles.has_stored(pod) {
+            profiles.learn(0, pod, None, Sample::new(basis, 0, most));
         }
     }
 }

@@ -4,23 +4,20 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::labels::PackedLabels;
 use crate::policy::rules::Rules;
 use crate::{Labels, Millis, Pod, Terms};
 
-#[derive(Debug)]
-struct Common {
-    pods: usize,
-    namespace: Arc<str>,
-    labels: PackedLabels,
-    terms: Terms,
+/// A pod's labels, packed, and the policies that they select. The labels are read again only when a policy changes.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Enrolment {
+    labels: Arc<[u8]>,
+    pub terms: Terms,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Replicas {
-    by_workload: FxHashMap<u64, Common>,
-    /// The workload that was added last. A list shows pods by name, so the next is likely to be like it.
-    newest: u64,
+    /// For each workload: how many pods it has, and the parts of the last one that the next can share.
+    by_workload: FxHashMap<u64, (usize, Enrolment, Arc<[Box<str>]>)>,
     no_labels: Arc<Labels>,
 }
 
@@ -30,39 +27,30 @@ impl Replicas {
     }
 
     /// Takes the labels out of a pod that is about to be kept.
-    pub fn add(&mut self, pod: &mut Pod) -> PackedLabels {
+    pub fn add(&mut self, pod: &mut Pod, terms: Terms) -> Enrolment {
         let labels = std::mem::replace(&mut pod.labels, self.no_labels.clone());
-        let neighbour = self.by_workload.get(&self.newest).map(|newest| newest.labels.clone());
-        let common = self.by_workload.entry(pod.workload).or_insert_with(|| {
-            self.newest = pod.workload;
-            let labels = PackedLabels::new(&labels, neighbour.as_ref());
-            Common { pods: 0, namespace: pod.id.namespace.clone(), labels, terms: Terms::default() }
-        });
-        common.pods += 1;
-        if common.namespace == pod.id.namespace {
-            pod.id.namespace = common.namespace.clone();
+        let labels = postcard::to_stdvec(&*labels).expect("labels are plain data");
+        let (pods, common, apps) = self.by_workload.entry(pod.workload).or_default();
+        if *common.labels != *labels || !common.terms.is_same(&terms) || *apps != pod.apps {
+            (*common, *apps) = (Enrolment { labels: labels.into(), terms }, pod.apps.clone());
         }
-        common.labels.vary(&labels)
+        (*pods, pod.apps) = (*pods + 1, apps.clone());
+        common.clone()
     }
 
     pub fn remove(&mut self, pod: &Pod) {
-        let Some(common) = self.by_workload.get_mut(&pod.workload) else { return };
-        common.pods -= 1;
-        if common.pods == 0 {
-            self.by_workload.remove(&pod.workload);
+        match self.by_workload.get_mut(&pod.workload) {
+            Some((pods @ 2.., ..)) => *pods -= 1,
+            _ => drop(self.by_workload.remove(&pod.workload)),
         }
     }
 
-    pub fn share(&mut self, pod: &Pod, terms: Terms) -> Terms {
-        let Some(common) = self.by_workload.get_mut(&pod.workload) else { return terms };
-        if !common.terms.is_same(&terms) {
-            common.terms = terms;
-        }
-        common.terms.clone()
-    }
-
-    /// The terms of a pod that is kept, as the policies stand now.
-    pub fn enrol_again(&mut self, now: Millis, pod: &Pod, labels: &PackedLabels, rules: &mut Rules) -> Terms {
-        self.share(pod, rules.enrol(now, &Pod { labels: labels.unpack().into(), ..pod.clone() }))
+    /// Matches a pod that is kept against the policies as they stand now.
+    pub fn enrol_again(&mut self, now: Millis, pod: &Pod, own: &mut Enrolment, rules: &mut Rules) {
+        let labels: Labels = postcard::from_bytes(&own.labels).expect("these bytes were made from labels");
+        let mut whole = Pod { labels: labels.into(), ..pod.clone() };
+        let terms = rules.enrol(now, &whole);
+        *own = self.add(&mut whole, terms);
+        self.remove(pod);
     }
 }

@@ -1,135 +1,113 @@
-//! One round on one node: the verdicts on its queue become tickets.
+//! One round on one node: the verdicts on its queue become tickets and notices.
 
-use super::entry::{Entry, Phase};
+use super::entry::Entry;
 use super::line::{Line, Place};
 use super::node::{Node, TICK};
-use super::rest;
 use super::tickets::Office;
+use super::{rest, usage};
 use crate::admit::Verdict;
-use crate::policy::rules::Rules;
-use crate::{DEFAULT_MAX_WAIT, Hold, MINUTE, Millis, Reason, SECOND, Ticket, jitter};
+use crate::estimate::profiles::Profiles;
+use crate::estimate::start::Start;
+use crate::policy::hold::EXPLAIN_AFTER;
+use crate::policy::rules::{Bids, Rules};
+use crate::{MINUTE, Millis, Notice, PodId, Reason, SECOND, Ticket, jitter};
 
 /// Margin: the longest time between two rounds. It is well within the margin by which holds are renewed.
-const LONGEST_NAP: Millis = 1500;
-/// Margin: how long a waiter that ignored its release is left alone.
-const UNANSWERED_PAUSE: Millis = MINUTE;
+const LONGEST_NAP: Millis = SECOND;
 /// Margin: releasing a long queue at once would begin a stampede. So the default `maxWait` ends a hold only when no
 /// paced pod has turned Ready on the node for this long.
 const STANDSTILL: Millis = 10 * MINUTE;
 /// Margin: the default `maxWait` ends a hold after this long even if the queue is still moving.
 const LONGEST_MOVING_QUEUE: Millis = 120 * MINUTE;
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Settings {
-    pub max_wait: Millis,
-    pub paused: bool,
-}
-
 /// Returns when the next round is due.
-pub(super) fn run(node: &mut Node, settings: Settings, rules: &mut Rules, office: &mut Office) -> Option<Millis> {
+pub(super) fn run(
+    node: &mut Node,
+    profiles: &Profiles,
+    rules: &mut Rules,
+    office: &mut Office,
+    notices: &mut Vec<(PodId, Notice)>,
+) -> Option<Millis> {
     let now = office.now;
+    // A node that is not Ready gets no tickets. They would pile up unread, and be obeyed all at once when it is back.
+    if node.is_down {
+        rules.set_bids(&node.name, Bids::new());
+        return None;
+    }
     let next_rest = rest::run(node, rules, office);
-    release_regardless(node, settings, office);
-
-    let mut next_release = None;
-    loop {
-        node.report_usage(now, rules);
-        if !node.entries.iter().any(Entry::is_queued) {
-            rules.set_bids(&node.name, Default::default());
-            break;
-        }
-        let line = Line::of(node, now, rules);
-        let goes =
-            |place: &Place| if let Verdict::Go(reason) = place.verdict? { Some((place.index, reason)) } else { None };
-        let released =
-            line.places.iter().filter_map(goes).map(|(index, reason)| office.release(&mut node.entries[index], reason));
-        // Releases change the order and the limits for those that stay.
-        if released.count() > 0 {
-            continue;
-        }
-        keep_waiting(node, &line, office);
-        node.report_usage(now, rules);
-        next_release = line.places.iter().filter(|place| place.can_go).map(nap).min();
-        rules.set_bids(&node.name, line.bids);
-        break;
+    for entry in &mut node.entries {
+        release_regardless(entry, office);
+        notices.extend(hang(entry, now).map(|notice| (entry.pod.id.clone(), notice)));
     }
-    if let Some(pause) = next_release {
-        return Some(now + pause);
-    }
-    let needs_watching = |entry: &Entry| {
-        matches!(entry.phase, Phase::Held)
-            || entry.is_starting()
-            || (entry.is_queued() && entry.has_reason(Reason::New))
-            || (entry.terms.can_hold() && entry.is_starting_under_policy(now))
+    // Releases change the order and the limits for those that stay.
+    let line = loop {
+        usage::report(node, now, rules);
+        let line = Line::of(node, now, profiles, rules);
+        let release = |place: &&Place| match place.verdict {
+            Some(Verdict::Go(reason)) => office.release(&mut node.entries[place.index], reason),
+            _ => false,
+        };
+        if line.places.iter().filter(release).count() == 0 {
+            break line;
+        }
     };
-    node.entries
-        .iter()
-        .any(needs_watching)
-        .then_some(now + if rules.ledgers.is_empty() { LONGEST_NAP } else { SECOND })
-        .or_else(|| node.entries.iter().filter_map(Entry::expires).chain(next_rest).min())
+    keep_waiting(node, &line, office, notices);
+    usage::report(node, now, rules);
+    let nap = |place: &Place| match place.verdict {
+        Some(Verdict::Wait { expected, .. }) => Some(expected.clamp(TICK, LONGEST_NAP)),
+        _ => place.barrier.as_ref().map(|_| TICK),
+    };
+    let needs_watching = |entry: &Entry| {
+        let is_arriving = entry.is_queued() && entry.has_reason(Reason::New);
+        entry.is_held()
+            || is_arriving
+            || entry.is_starting()
+            || (entry.terms().can_hold() && usage::is_starting(entry, now))
+    };
+    let nap = line.places.iter().filter_map(nap).min().or((node.count(needs_watching) > 0).then_some(LONGEST_NAP));
+    rules.set_bids(&node.name, line.bids);
+    let expiries = node.entries.iter().filter_map(|entry| entry.start().map(Start::expires));
+    nap.map(|nap| now + nap).or_else(|| expiries.chain(next_rest).min())
 }
 
-/// The releases that don't depend on the node's load, and what is done about those that nobody answers.
-fn release_regardless(node: &mut Node, settings: Settings, office: &mut Office) {
-    let now = office.now;
-    for entry in node.entries.iter_mut().filter(|entry| entry.phase.is_before_release()) {
-        let is_manual = entry.pod.ticket.as_ref().is_some_and(Ticket::is_manual);
-        let (held_for, max_wait) = (now.saturating_sub(entry.phase_since), entry.max_wait(settings.max_wait));
-        let overdue = matches!(entry.phase, Phase::Held)
-            && held_for >= max_wait
-            && held_for >= jitter::wide(max_wait, entry.pod.draw());
-        let reason = [
-            (is_manual, Reason::Manual),
-            (settings.paused, Reason::Paused),
+/// The releases that don't depend on the node's load. Every hold ends.
+fn release_regardless(entry: &mut Entry, office: &mut Office) {
+    if entry.is_released() {
+        office.repeat_if_missed(entry);
+    } else if entry.is_queued() {
+        let longest = jitter::wide(office.max_wait(entry), entry.pod.draw());
+        let reasons = [
+            (entry.pod.ticket.as_ref().is_some_and(Ticket::is_manual), Reason::Manual),
+            (office.settings.paused, Reason::Paused),
             (entry.pod.has_deadline, Reason::Deadline),
-            (overdue, Reason::MaxWait),
-        ]
-        .into_iter()
-        .find_map(|(applies, reason)| applies.then_some(reason));
-        match reason {
-            Some(reason) if entry.is_queued() => office.release(entry, reason),
-            None if entry.is_unanswered(now) => {
-                let hold =
-                    Hold { reason: Reason::Busy, policy: None, awaited: None, ahead: 0, starting: 0, expected: 0 };
-                office.keep_waiting(entry, None, hold, 0);
-                match entry.phase {
-                    // The hold has to wait for the pause after a failed write.
-                    Phase::Held if entry.is_released() => {}
-                    Phase::Held => entry.passage_mut().retry_at = now + UNANSWERED_PAUSE,
-                    _ => entry.missed_early_release = true,
-                }
-            }
-            _ if entry.needs_repeat(now) && !entry.is_unanswered(now) => office.repeat(entry),
-            _ => {}
-        }
+            (entry.is_held() && office.now >= entry.notes.phase_since + longest, Reason::MaxWait),
+        ];
+        reasons.into_iter().find(|&(applies, _)| applies).map(|(_, reason)| office.release(entry, reason));
     }
 }
 
-/// How long the pod's verdict can stand. News of a start cuts it short.
-fn nap(place: &Place) -> Millis {
-    match place.verdict {
-        Some(Verdict::Wait { reason: Reason::Patience, .. }) => LONGEST_NAP / 2,
-        Some(Verdict::Wait { expected, .. }) => expected.clamp(TICK, LONGEST_NAP),
-        _ if place.barrier.is_some() => TICK,
-        _ => LONGEST_NAP,
-    }
+/// Longer probes must not hide a start that its owner's probes would have killed even with no crowd.
+fn hang(entry: &mut Entry, now: Millis) -> Option<Notice> {
+    let start = entry.start().filter(|start| start.took.is_none() && start.has_had_its_time(now))?;
+    let (own, lengthened) = start.patience.own.zip(start.patience.kills_after).filter(|(own, new)| own < new)?;
+    (!std::mem::replace(&mut entry.notes.explained, true)).then_some(Notice::Hangs { own, lengthened })
 }
 
-fn keep_waiting(node: &mut Node, line: &Line, office: &mut Office) {
-    let cores = node.cores();
-    let mut unseen = node.entries.iter().filter(|entry| entry.is_starting()).map(|entry| entry.unseen(cores)).sum();
-    for (place, (hold, unless)) in line.places.iter().zip(line.holds(node)) {
-        let entry = &mut node.entries[place.index];
-        let waited = office.now.saturating_sub(entry.joined_queue);
-        let (joined_queue, passage) = (entry.joined_queue, entry.passage_mut());
-        passage.needed_wait =
-            passage.needed_wait.max(place.barrier.as_ref().map_or(0, |own| own.whole_rate_needs(waited)));
-        if place.verdict.is_some() && office.default_max_wait == DEFAULT_MAX_WAIT {
-            let while_moving = (node.last_ready + STANDSTILL).saturating_sub(joined_queue);
-            passage.needed_wait = passage.needed_wait.max(while_moving.min(LONGEST_MOVING_QUEUE));
+fn keep_waiting(node: &mut Node, line: &Line, office: &mut Office, notices: &mut Vec<(PodId, Notice)>) {
+    let mut places = node.entries.iter().filter(|own| own.is_queued()).filter_map(|own| own.ticket()?.place).collect();
+    for Place { index, barrier, verdict, hold } in &line.places {
+        let entry = &mut *node.entries[*index];
+        let notes = &mut entry.notes;
+        let by_rate =
+            barrier.as_ref().map_or(0, |own| own.whole_rate_needs(office.now.saturating_sub(notes.joined_queue)));
+        let while_moving = (node.last_ready + STANDSTILL).saturating_sub(notes.joined_queue).min(LONGEST_MOVING_QUEUE);
+        let by_queue = if verdict.is_some() && office.settings.max_wait.is_none() { while_moving } else { 0 };
+        (notes.needed_wait, notes.held_for) = (notes.needed_wait.max(by_rate).max(by_queue), Some(hold.reason));
+        let unless_free = if let Some(Verdict::Wait { unless_free, .. }) = verdict { *unless_free } else { None };
+        office.keep_waiting(entry, hold, unless_free, &mut places);
+        let is_worth_an_event = entry.is_held() && office.now >= entry.notes.phase_since + EXPLAIN_AFTER;
+        if is_worth_an_event && !std::mem::replace(&mut entry.notes.explained, true) {
+            notices.push((entry.pod.id.clone(), Notice::Held(hold.clone())));
         }
-        passage.refused_since = passage.refused_since.or((hold.reason == Reason::Patience).then_some(office.now));
-        office.keep_waiting(entry, unless, hold, unseen);
-        unseen += entry.unseen(cores);
     }
 }

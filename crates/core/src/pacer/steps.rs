@@ -1,125 +1,39 @@
 //! What follows when a pod moves from one stage to the next: starts begin, end, and show their cost.
 
-use super::entry::{Entry, Phase};
-use super::node::Node;
+use super::entry::{Entry, Phase, Standing};
+use crate::estimate::load::Sightings;
 use crate::estimate::profiles::Profiles;
-use crate::estimate::start::{LATEST_NEWS, STATUS_LAG, Start};
-use crate::{Cost, Millis, Notice, Patience, Pod, SECOND, Stage, Went};
+use crate::estimate::start::Start;
+use crate::estimate::{LATEST_NEWS, SPREAD};
+use crate::{Gate, Millis, Notice, Pod, SECOND, Sample, Stage};
 
 /// Margin: a pod that has failed this often is broken rather than starved, and no longer makes others wait.
 const HOPELESS_AFTER: u32 = 3;
-/// Measured: we hear of at least some starts within this time. A larger lowest age is the difference between the
-/// clocks.
-const EARLIEST_NEWS: Millis = 2 * SECOND;
 
-impl Node {
-    pub fn begin_step(&mut self, now: Millis, index: usize, live: bool, profiles: &mut Profiles) -> Option<Notice> {
-        let entry = &mut self.entries[index];
-        profiles.stop_watching(&entry.pod.id);
-        let was_let_go = entry.is_released() || matches!(entry.phase, Phase::Launching);
-        if !entry.phase.is_before_release() {
-            end_start(entry, now, profiles);
-        }
-        let (pod, released) = (entry.pod.clone(), entry.left_queue);
-        let (hopeless, was_crowded) = (entry.failed_starts >= HOPELESS_AFTER, entry.was_crowded);
-        if let (Stage::Running { age, .. } | Stage::Initializing { age, .. }, true) = (pod.stage, live) {
-            self.least_age = self.least_age.min(age);
-        }
-        let cost = self.cost(profiles, &pod);
-        let start = |age: Millis, patience, is_app: bool| {
-            // Ages come in whole seconds from another clock.
-            let lag = age.saturating_sub(self.least_age.saturating_sub(EARLIEST_NEWS)).min(LATEST_NEWS);
-            let began = now.saturating_sub(if live { lag } else { age }.saturating_sub(STATUS_LAG));
-            let mut start =
-                Start::new(began, patience, if is_app { cost } else { Cost { wait: 0.0, most_wait: 0.0, ..cost } });
-            (start.is_app, start.measurable, start.was_seen_to_begin) = (is_app, is_app && !pod.began_apart, live);
-            start.first_most_cores = pod.most_cores();
-            Phase::Starting(start.into())
-        };
-        let phase = match pod.stage {
-            Stage::Preparing if pod.has_waiter => Phase::Arriving,
-            Stage::Waiting { .. } => Phase::Held,
-            Stage::Launching if pod.has_waiter => Phase::Launching,
-            Stage::Initializing { age, .. } if !hopeless => start(age, Patience::default(), false),
-            Stage::Running { ready_after: Some(_), .. } if !live && pod.patience.ready_signal.is_some() => {
-                Phase::Settled
-            }
-            Stage::Running { age, .. } if !hopeless => start(age, pod.patience, true),
-            _ => Phase::Settled,
-        };
-        // A waiter that found its release at once says nothing about how long a ticket takes to arrive.
-        let was_held = pod.report.is_some_and(|report| report.went == Went::Ticket && report.waited_ms > SECOND);
-        if let (Phase::Starting(start), true) = (&phase, live && was_let_go && was_held) {
-            self.seen.saw_release_take((now - released).saturating_sub(start.age(now)));
-        }
-        self.entries[index].cost.set(cost);
-        let notice = match pod.stage {
-            Stage::Running { run: 0, .. } if live && !pod.is_paced() => {
-                self.reprice(profiles);
-                self.would_hold(now, index)
-            }
-            Stage::Running { run, .. } if live && was_crowded => Some(Notice::RestartedAfterCrowding { restarts: run }),
-            _ => None,
-        };
-        let entry = &mut self.entries[index];
-        entry.was_crowded &= notice.is_none();
-        entry.enter(now, phase);
-        if let (Stage::Waiting { age, .. }, false) = (pod.stage, live) {
-            (entry.joined_queue, entry.is_ticket_undated) = (now.saturating_sub(age), entry.pending().is_none());
-        }
-        if entry.start().is_some_and(|start| now >= start.expires()) && !live {
-            entry.enter(now, Phase::Settled);
-        } else if live && entry.start().is_some() {
-            self.serve_newcomer(now, index);
-        }
-        notice
-    }
+/// Where samples go, with what they need to know of the node: its CPUs, and the cores that it has for starts.
+pub(super) struct Lessons<'a> {
+    pub profiles: &'a mut Profiles,
+    pub cpus: f64,
+    pub free_cores: f64,
+}
 
-    /// The start's wall time is learned at once, so that its replicas can use it. The counters replace it when they
-    /// come.
-    pub fn finish_start(&mut self, now: Millis, index: usize, took: Millis, profiles: &mut Profiles) {
-        let (cpus, entry) = (self.cpus(), &mut self.entries[index]);
-        if entry.pod.patience.ready_signal.is_none() {
+impl Lessons<'_> {
+    /// Teaches what a start that is Ready has shown so far. Its wall time serves its replicas until its counters come.
+    pub fn learn(&mut self, now: Millis, entry: &mut Entry) {
+        let (pod, cores_after) = (&entry.pod, entry.notes.meter.cores.unwrap_or(0.0));
+        let Phase::Starting(start) = &mut entry.notes.phase else { return };
+        let Some(sample) = start.sample(pod.most_cores(), self.cpus, cores_after).filter(|_| !pod.began_apart) else {
             return;
+        };
+        let old = start.taught.as_deref().copied();
+        let node_millicores = old.map_or(Some((self.free_cores * 1000.0) as u64), |old| old.node_millicores);
+        let sample = Sample { node_millicores, ..sample };
+        // With no probe of its start, its time says nothing.
+        if sample.is_measured() || (old.is_none() && start.patience.ready_signal.is_some()) {
+            self.profiles.learn(now, pod, old.filter(Sample::is_measured), sample);
+            start.taught = Some(sample.into());
         }
-        if let Phase::Starting(start) = &mut entry.phase
-            && start.ready_since().is_none()
-        {
-            start.turn_ready(now, took);
-            if let Some(sample) = start.sample(&entry.pod, cpus, 0.0) {
-                profiles.learn(now, &entry.pod, sample);
-            }
-        }
-        (entry.failed_starts, entry.was_crowded) = (0, false);
     }
-}
-
-/// The pod's phase has lasted as long as we follow it.
-pub(super) fn expire(entry: &mut Entry, now: Millis) {
-    match &mut entry.phase {
-        // A start with no probe gives no sign of being done. It is taken to be done when it stops counting.
-        Phase::Starting(start) if start.measurable && start.counts() && start.patience.ready_signal.is_none() => {
-            start.turn_ready(now, start.age(now));
-            start.saw_idle(now);
-            (entry.failed_starts, entry.was_crowded) = (0, false);
-        }
-        Phase::Starting(start) if start.is_app && start.counts() && start.patience.ready_signal.is_none() => {
-            (entry.failed_starts, entry.was_crowded) = (0, false);
-            entry.enter(now, Phase::Settled);
-        }
-        _ => entry.enter(now, Phase::Settled),
-    }
-}
-
-/// The pod has moved on. If it was starting, that has ended short of Ready.
-fn end_start(entry: &mut Entry, now: Millis, profiles: &mut Profiles) {
-    if let Some(start) = entry.start().filter(|start| start.is_app && start.ready_since().is_none()) {
-        if let Some(sample) = start.sample_of_kill(now).filter(|_| !entry.pod.is_deleted) {
-            profiles.learn(now, &entry.pod, sample);
-        }
-        (entry.was_crowded, entry.failed_starts) = (start.crowded, entry.failed_starts + 1);
-    }
-    entry.enter(now, Phase::Settled);
 }
 
 pub(super) fn is_same_step(before: Stage, after: Stage) -> bool {
@@ -131,10 +45,90 @@ pub(super) fn is_same_step(before: Stage, after: Stage) -> bool {
     }
 }
 
-/// Whether nothing that a decision depends on has changed, apart from the ticket and the labels.
+/// Whether nothing that a decision depends on has changed, apart from the ticket and the policies.
 pub(super) fn is_same_state(before: &Pod, after: &Pod) -> bool {
     let facts = |pod: &Pod| {
         (pod.stage.is_ready(), pod.share, pod.patience, pod.declared_cost, pod.has_deadline, pod.workload, pod.priority)
     };
     is_same_step(before.stage, after.stage) && facts(before) == facts(after)
+}
+
+/// The pod is at a new step. `live` says that it has only just got there.
+pub(super) fn begin(
+    now: Millis,
+    entry: &mut Entry,
+    live: bool,
+    seen: &mut Sightings,
+    profiles: &mut Profiles,
+) -> Option<Notice> {
+    profiles.stop_watching(&entry.pod.id);
+    end_start(now, entry, profiles);
+    let (pod, notes) = (&entry.pod, &entry.notes);
+    let phase = match pod.stage {
+        Stage::Preparing if pod.has_waiter => Phase::Arriving,
+        Stage::Waiting { .. } => Phase::Held,
+        Stage::Launching if pod.has_waiter => Phase::Launching,
+        Stage::Running { ready_after: Some(_), .. } if !live && pod.patience.ready_signal.is_some() => Phase::Settled,
+        Stage::Running { age, .. } if notes.failed_starts < HOPELESS_AFTER => {
+            // Ages are rounded up by half a second on average, and come from another clock.
+            let age = if live { age.min(LATEST_NEWS) } else { age }.saturating_sub(SECOND / 2);
+            Phase::Starting(Start::new(now.saturating_sub(age), pod, live).into())
+        }
+        _ => Phase::Settled,
+    };
+    match (&notes.phase, &phase) {
+        (Phase::Arriving, Phase::Held | Phase::Launching) if live => seen.set_up = now - notes.phase_since,
+        (Phase::Held | Phase::Launching, Phase::Starting(start)) if live && entry.is_coming() => {
+            seen.saw_release_take((now - notes.left_queue).saturating_sub(start.age(now)), notes.lacks_image);
+        }
+        _ => {}
+    }
+    entry.enter(now, phase);
+    match entry.pod.stage {
+        Stage::Waiting { age, .. } if !live => entry.notes.joined_queue = now.saturating_sub(age),
+        Stage::Running { run, .. } if std::mem::take(&mut entry.notes.was_crowded) && live => {
+            return Some(Notice::RestartedAfterCrowding { restarts: run });
+        }
+        _ => {}
+    }
+    None
+}
+
+fn end_start(now: Millis, entry: &mut Entry, profiles: &mut Profiles) {
+    let Some(start) = entry.start() else { return };
+    let kill = start.sample_of_kill(now).filter(|_| !entry.pod.is_deleted);
+    if kill.is_some() || start.took.is_none() {
+        kill.filter(|_| !entry.pod.began_apart).into_iter().for_each(|own| profiles.learn(now, &entry.pod, None, own));
+        let (age, has_idled) = (start.age(now) as f64, kill.is_some() && start.has_idled());
+        (entry.notes.was_crowded, entry.notes.idled_until_killed) = (age > (age - start.lost) * SPREAD, has_idled);
+        entry.notes.failed_starts += 1;
+    }
+}
+
+/// Its probes have found it Ready, or it has outlived them.
+pub(super) fn come_up(now: Millis, entry: &mut Entry, profiles: &mut Profiles) {
+    if std::mem::take(&mut entry.notes.idled_until_killed) {
+        profiles.learn_reliance_on_kill(now, &entry.pod);
+    }
+    entry.notes.failed_starts = 0;
+}
+
+/// Brings the pod's standing with its policies up to date. `began` is the latest that a running app can have begun.
+pub(super) fn update_standing(now: Millis, Entry { pod, notes, .. }: &mut Entry, began: Millis) {
+    // A lifted gate counts like a waiter that has exited, except that it does not come back after a reboot.
+    let is_lifted = pod.gate == Gate::Lifted;
+    notes.standing = match (pod.stage, notes.standing) {
+        (Stage::Preparing | Stage::Waiting { .. }, _) if !is_lifted => Standing::Waiting,
+        (Stage::Running { .. }, Standing::Waiting | Standing::Left(_)) => {
+            Standing::Running(*notes.app_began.insert(began))
+        }
+        (Stage::Launching, Standing::Running(_) | Standing::HasBeenReady) => Standing::Left(now),
+        (stage, Standing::Waiting) if is_lifted || stage == Stage::Launching || pod.report.is_some() => {
+            Standing::Left(now)
+        }
+        (_, standing) => standing,
+    };
+    if pod.stage.is_ready() {
+        notes.standing = Standing::HasBeenReady;
+    }
 }

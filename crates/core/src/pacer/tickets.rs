@@ -1,150 +1,105 @@
 //! Turns decisions into tickets, and writes no more of them than a waiter needs.
 
-use super::delivery::Pending;
-use super::entry::{Entry, Phase};
-use super::node::Node;
-use super::outbox::Sweep;
-use super::round::Settings;
-use crate::admit::WhenFree;
-use crate::estimate::cost::SPREAD;
-use crate::protocol::ticket::POLICY_HOLD;
-use crate::waiter::IDLE_MILLICORES;
-use crate::{Action, Hold, MINUTE, Millis, Notice, Order, Reason, SECOND, Ticket};
+use super::entry::Entry;
+use super::outbox::Outbox;
+use crate::estimate::LATEST_NEWS;
+use crate::policy::hold::Settings;
+use crate::protocol::ticket::{IDLE_MILLICORES, LONGEST_HOLD, POLICY_HOLD};
+use crate::{DEFAULT_MAX_WAIT, Hold, MINUTE, Millis, Order, Reason, SECOND, Ticket};
 
 /// Margin: outlasts a short silence of the controller.
 const SHORTEST_HOLD: Millis = 15 * SECOND;
 /// Margin: the longest hold that we write. If the controller dies, the node stands idle for at most this long.
-const LONGEST_HOLD: Millis = 5 * MINUTE;
-/// Margin: a shorter hold is not worth an Event.
-pub(crate) const EXPLAIN_AFTER: Millis = 3 * SECOND;
+const LONGEST_WRITTEN: Millis = 5 * MINUTE;
+/// Margin: covers a ticket's way to the waiter, with room for one failed write.
+const RENEWAL_MARGIN: Millis = 5 * SECOND;
 /// Margin: a ticket is rewritten just to lengthen `maxWait` only when the old figure is this close to running out.
 const MAX_WAIT_MARGIN: Millis = 30 * SECOND;
-/// Margin: an error this large in a ticket's `unseen_ms` is not worth a write.
-const UNSEEN_LEEWAY: Millis = 5 * SECOND;
-
-/// What a waiter needs to pace itself, should its hold run out.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Ahead {
-    pub place: u32,
-    pub unseen: Millis,
-}
+/// Measured: a waiter has left this long after its release, unless the kubelet missed that change of the pod. It looks
+/// again only with the next change, or after a minute.
+const USUAL_ANSWER: Millis = 4 * SECOND;
 
 pub(super) struct Office<'a> {
     pub now: Millis,
-    pub default_max_wait: Millis,
-    /// `None` where tickets are handed to the driver at once.
-    sweep: Option<Sweep>,
-    actions: &'a mut Vec<Action>,
-    /// The places on queued pods' tickets. They must differ, because waiters with the same place would go together if
-    /// the controller died.
-    places: Vec<u32>,
+    pub settings: Settings,
+    pub outbox: &'a mut Outbox,
 }
 
-impl<'a> Office<'a> {
-    pub fn new(
-        now: Millis,
-        settings: Settings,
-        sweep: Option<Sweep>,
-        node: &Node,
-        actions: &'a mut Vec<Action>,
-    ) -> Self {
-        let places = node.entries.iter().filter(|entry| entry.is_queued()).filter_map(Entry::place).collect();
-        Self { now, default_max_wait: settings.max_wait, sweep, actions, places }
+impl Office<'_> {
+    fn issue(&mut self, entry: &mut Entry, ticket: Ticket, due: Millis) {
+        if self.now >= entry.delivery.retry_at {
+            self.outbox.post(&entry.pod.id, (!ticket.may_let_go()).then_some(due));
+            entry.delivery.decide(ticket, entry.pod.ticket.as_ref());
+        }
     }
 
-    /// When a ticket that is issued now may be sent, at worst.
-    fn sent_by(&self) -> Millis {
-        self.now + self.sweep.map_or(0, Sweep::lead)
+    pub fn max_wait(&self, entry: &Entry) -> Millis {
+        self.settings.max_wait(entry.terms(), entry.notes.needed_wait)
     }
 
-    fn issue(&mut self, entry: &mut Entry, ticket: Ticket) {
-        if self.now < entry.passage().retry_at {
+    /// Returns whether the pod is released now.
+    pub fn release(&mut self, entry: &mut Entry, reason: Reason) -> bool {
+        self.issue(entry, Ticket::release(reason, entry.notes.held_for), self.now);
+        entry.notes.left_queue = if entry.is_released() { self.now } else { entry.notes.left_queue };
+        entry.is_released()
+    }
+
+    /// Writes a release again, ever less often, while its waiter has not answered.
+    pub fn repeat_if_missed(&mut self, entry: &mut Entry) {
+        let sent = entry.delivery.sent(self.now).unwrap_or(0).max(entry.notes.phase_since);
+        let is_late = self.now >= sent + USUAL_ANSWER.max(sent.saturating_sub(entry.notes.left_queue));
+        if let Some(ticket) = entry.ticket().filter(|_| is_late && entry.is_held()).cloned() {
+            self.issue(entry, ticket, self.now);
+        }
+    }
+
+    /// The hold that a started pod keeps for its node's next boot.
+    pub fn rest(&mut self, entry: &mut Entry, hold_ms: Millis, place: u32) {
+        self.issue(
+            entry,
+            Ticket::hold(Reason::Started, hold_ms, place).with_max_wait(self.max_wait(entry)),
+            Millis::MAX,
+        );
+    }
+
+    /// When the pod needs a new hold, since its waiter would otherwise go. `None` while no waiter can have read it.
+    fn renewal_due(&self, entry: &Entry) -> Option<Millis> {
+        let Some(ticket) = entry.ticket().filter(|ticket| ticket.hold_ms <= LONGEST_HOLD) else { return Some(0) };
+        // A kubelet that is setting up many pods can take ten seconds to say that a waiter runs.
+        let may_run_unseen = entry.pod.waiter_is_first && entry.has_reason(Reason::New);
+        let read = if may_run_unseen { 0 } else { entry.notes.phase_since.saturating_sub(LATEST_NEWS) };
+        let ends = entry.delivery.sent(self.now).map_or(0, |sent| sent.max(read) + ticket.hold_ms);
+        let due = ends.saturating_sub(if entry.terms().can_hold() { POLICY_HOLD / 2 } else { RENEWAL_MARGIN });
+        let told = Some(ticket.max_wait_ms.unwrap_or(DEFAULT_MAX_WAIT)).filter(|&told| told < self.max_wait(entry));
+        let deadline = told.map_or(due, |told| (entry.notes.joined_queue + told).saturating_sub(MAX_WAIT_MARGIN));
+        (may_run_unseen || entry.is_held()).then_some(due.min(deadline))
+    }
+
+    /// `places` are those on the node's other tickets. Waiters with the same place would go together if we died.
+    pub fn keep_waiting(&mut self, entry: &mut Entry, hold: &Hold, unless_free: Option<u64>, places: &mut Vec<u32>) {
+        let due = self.renewal_due(entry);
+        // An idle ticket is taken back only for a policy. Its pod already counts as let in.
+        let unless_free = unless_free.or(entry.when_free().filter(|_| hold.policy.is_none()));
+        let will_do = match (entry.when_free(), unless_free) {
+            (Some(told), Some(new)) => told.max(new) < 2 * told.min(new),
+            (told, new) => told == new,
+        };
+        if will_do && (entry.delivery.is_unsent() || due.is_none_or(|due| due > self.now + self.outbox.lead())) {
             return;
         }
-        let ticket = ticket.after(entry.ticket());
-        let unsent = self.sweep.map(|_| entry.queued_with(self.now, &ticket));
-        if unsent.is_none() {
-            self.actions.push(Action::Write { pod: entry.pod.id.clone(), ticket: ticket.clone() });
+        // Hold for only a part of the expected wait. If we die, the node stands idle until the holds run out.
+        let shortest = if entry.terms().can_hold() { POLICY_HOLD } else { SHORTEST_HOLD };
+        let hold_ms = (shortest + hold.expected / 5 * 2).min(LONGEST_WRITTEN);
+        let old = places.iter().position(|&place| Some(place) == entry.ticket().and_then(|ticket| ticket.place));
+        old.map(|index| places.swap_remove(index));
+        let place = (hold.ahead..).find(|place| !places.contains(place)).unwrap_or_default();
+        places.push(place);
+        let mut ticket = Ticket::hold(hold.reason, hold_ms, place).with_max_wait(self.max_wait(entry));
+        match unless_free {
+            // The oldest waiters know only this form.
+            Some(..=IDLE_MILLICORES) => ticket.order = Order::Idle { turn: 0 },
+            _ => ticket.free_millicores = unless_free.and_then(|millicores| millicores.try_into().ok()),
         }
-        entry.replace_ticket(self.now, Pending { ticket, unsent });
+        self.issue(entry, ticket, due.filter(|_| will_do).unwrap_or(self.now));
     }
-
-    fn issue_hold(
-        &mut self,
-        entry: &mut Entry,
-        unless: Option<WhenFree>,
-        reason: Reason,
-        hold_ms: Millis,
-        ahead: Ahead,
-    ) {
-        let mut ticket = Ticket::new(Order::Hold, reason).with_max_wait(entry.max_wait(self.default_max_wait));
-        match unless {
-            Some(WhenFree { millicores: ..=IDLE_MILLICORES, turn }) => ticket.order = Order::Idle { turn },
-            _ => ticket.free_millicores = unless.and_then(|terms| terms.millicores.try_into().ok()),
-        }
-        (ticket.hold_ms, ticket.place, ticket.unseen_ms) = (hold_ms, Some(ahead.place), ahead.unseen);
-        self.issue(entry, ticket);
-    }
-
-    pub fn release(&mut self, entry: &mut Entry, reason: Reason) {
-        entry.left_queue = self.now;
-        let mut ticket = Ticket::new(Order::Go, reason);
-        ticket.held_for = Some(entry.held_for).filter(|&reason| reason != Reason::New);
-        self.issue(entry, ticket);
-    }
-
-    /// Writes the pod's release again. It still counts from when it was decided.
-    pub fn repeat(&mut self, entry: &mut Entry) {
-        let (since, repeats) = (entry.passage().ticket_since, entry.passage().repeats);
-        entry.ticket().cloned().into_iter().for_each(|ticket| self.issue(entry, ticket));
-        let passage = entry.passage_mut();
-        (passage.ticket_since, passage.repeats) = (since, repeats + 1);
-    }
-
-    pub fn rest(&mut self, entry: &mut Entry, hold_ms: Millis, ahead: Ahead) {
-        self.issue_hold(entry, None, Reason::Started, hold_ms, ahead);
-    }
-
-    /// The waiter enforces the figure on its ticket.
-    fn max_wait_is_outdated(&self, entry: &Entry) -> bool {
-        let told = entry.max_wait_as_told().filter(|&told| told < entry.max_wait(self.default_max_wait));
-        told.is_some_and(|told| self.sent_by() + MAX_WAIT_MARGIN >= entry.joined_queue + told)
-    }
-
-    pub fn keep_waiting(&mut self, entry: &mut Entry, unless: Option<WhenFree>, hold: Hold, unseen: Millis) {
-        entry.held_for = hold.reason;
-        let is_as_told = entry.ticket().is_some_and(|ticket| match (ticket.when_free(), unless) {
-            (Some(told), Some(new)) => will_do(told, new),
-            _ => unless.is_none() && !ticket.may_let_go(),
-        });
-        let would_go_too_soon = matches!(entry.phase, Phase::Held) && !covers(entry.unseen_as_told(), unseen);
-        if !is_as_told || would_go_too_soon || entry.needs_renewal(self.sent_by()) || self.max_wait_is_outdated(entry) {
-            let shortest = if entry.terms.can_hold() { POLICY_HOLD } else { SHORTEST_HOLD };
-            // Hold for only a part of the expected wait. If the controller dies, the node stands idle until the holds
-            // run out.
-            let hold_ms = (shortest + hold.expected / 5 * 2).min(LONGEST_HOLD);
-            if let Some(old) = self.places.iter().position(|&place| Some(place) == entry.place()) {
-                self.places.swap_remove(old);
-            }
-            let place = (hold.ahead..).find(|place| !self.places.contains(place)).unwrap_or_default();
-            self.places.push(place);
-            self.issue_hold(entry, unless, hold.reason, hold_ms, Ahead { place, unseen });
-        }
-        if matches!(entry.phase, Phase::Held) && !entry.explained && self.now >= entry.phase_since + EXPLAIN_AFTER {
-            entry.explained = true;
-            self.actions.push(Action::Notify { pod: entry.pod.id.clone(), notice: Notice::Held(hold) });
-        }
-    }
-}
-
-/// Whether the idle ticket that the waiter has is good enough. A new ticket restarts its count of idle time, so
-/// slightly stricter terms are left in place, except for the pod that could go now.
-fn will_do(told: WhenFree, new: WhenFree) -> bool {
-    let (least, most) = (told.millicores.min(new.millicores) as f64, told.millicores.max(new.millicores) as f64);
-    most <= least * SPREAD && (told.turn == new.turn || (1..told.turn).contains(&new.turn))
-}
-
-/// Whether one figure for `unseen_ms` is near enough to the other, or above it.
-pub(super) fn covers(unseen: Millis, other: Millis) -> bool {
-    other as f64 <= unseen as f64 * SPREAD + UNSEEN_LEEWAY as f64
 }

@@ -13,9 +13,6 @@ pub(crate) struct Wakeups {
 
 impl Wakeups {
     pub fn set(&mut self, node: &Arc<str>, at: Option<Millis>) {
-        if self.due.get(node).copied() == at {
-            return;
-        }
         if let Some(old) = self.due.remove(node) {
             self.order.remove(&(old, node.clone()));
         }
@@ -23,6 +20,10 @@ impl Wakeups {
             self.due.insert(node.clone(), at);
             self.order.insert((at, node.clone()));
         }
+    }
+
+    pub fn of(&self, node: &str) -> Option<Millis> {
+        self.due.get(node).copied()
     }
 
     pub fn next(&self) -> Option<&(Millis, Arc<str>)> {

@@ -69,7 +69,7 @@ pub fn time_left(pod: &Pod, free_for: Millis, after_ready: Millis) -> Option<Mil
         (Stage::Running { age, ready_after: Some(took), .. }, _) => {
             // A pod with no startup or readiness probe is Ready at once, although its liveness probe can still kill its
             // start.
-            let unseen = pod.patience.kills_after.unwrap_or(SETTLING).min(MOST_TIME_TO_START);
+            let unseen = pod.patience.own.unwrap_or(SETTLING).min(MOST_TIME_TO_START);
             let start = if pod.patience.ready_signal.is_some() { took } else { unseen };
             (start + after_ready).saturating_sub(age)
         }

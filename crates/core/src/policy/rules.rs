@@ -30,8 +30,10 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    pub fn set_policy(&mut self, policy: Arc<Policy>) {
-        self.ledgers.entry(policy.name.clone()).or_default().policy = policy.clone();
+    pub fn set_policy(&mut self, now: Millis, policy: Arc<Policy>, departed: Vec<DepartedStart>) {
+        let ledger = self.ledgers.entry(policy.name.clone()).or_default();
+        ledger.policy = policy;
+        departed.into_iter().for_each(|start| ledger.depart(now, start));
     }
 
     /// Returns whether that changes anything.

@@ -67,14 +67,14 @@ impl Steering {
         }
     }
 
-    /// `cost` gives the CPU time that the pod's start is expected to take on a node.
+    /// `work` is the CPU time that the pod's start is expected to take.
     pub fn steer(
         &mut self,
         now: Millis,
         pod: &Pod,
         mut nodes: Vec<(Arc<str>, Crowding)>,
         is_dry_run: bool,
-        cost: impl FnOnce(&str) -> f64,
+        work: f64,
     ) -> Avoid {
         while self.pending.front().is_some_and(|pending| now >= pending.until) {
             self.forget(0);
@@ -86,8 +86,7 @@ impl Steering {
             node.requested = node.requested.saturating_add(requested).saturating_add(request);
             node.requested <= node.millicores
         });
-        let Some((first, _)) = nodes.first() else { return Avoid::new() };
-        let (work, one_thread) = (cost(first), pod.share.most_cores().min(1.0));
+        let one_thread = pod.share.most_cores().min(1.0);
         let alone = |node: &Crowding| work / one_thread.min(node.free_cores);
         let ready_in = |node: &Crowding| node.work / node.free_cores + alone(node);
         let best = nodes.iter().map(|(_, node)| ready_in(node)).fold(f64::INFINITY, f64::min);

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::boost::Boost;
 use crate::protocol::ticket::POLICY_HOLD;
-use crate::waiter::LONGEST_MAX_WAIT;
 use crate::{Millis, Ticket};
 
 pub type Labels = BTreeMap<String, String>;
@@ -123,12 +122,6 @@ impl Terms {
 
     pub(crate) fn max_wait(&self, default: Millis) -> Millis {
         self.stated_max_wait().unwrap_or(default + self.longest_spread().map_or(0, |policy| policy.spread))
-    }
-
-    /// The same for a pod whose turn under a rate may take `rate_needs`. That lengthens only the default.
-    pub(crate) fn max_wait_under_rate(&self, default: Millis, rate_needs: Millis) -> Millis {
-        let by_rate = if self.stated_max_wait().is_none() { rate_needs } else { 0 };
-        self.max_wait(default).max(by_rate).min(LONGEST_MAX_WAIT)
     }
 
     pub fn min_patience(&self) -> Option<Millis> {

@@ -1,11 +1,12 @@
 //! Which readings of a pod's CPU an autoscaler should see: none that overlaps its warm-up.
 
+use crate::estimate::tail::LONGEST_TAIL;
 use crate::{MINUTE, Millis, Reading, SECOND, Tail};
 
 /// Margin: for a workload whose tail is neither declared nor learned.
 pub const DEFAULT_WINDOW: Millis = 2 * MINUTE;
 /// Margin: an autoscaler is never kept from a pod's readings for longer.
-pub const LONGEST_WINDOW: Millis = 10 * MINUTE;
+pub const LONGEST_WINDOW: Millis = LONGEST_TAIL;
 /// Margin: the longest warm-up while all of a workload's pods are new, because the autoscaler then has no reading at
 /// all.
 const LONGEST_WINDOW_IF_ALL_NEW: Millis = 5 * MINUTE;

@@ -5,9 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::waiter::IDLE_MILLICORES;
-use crate::admit::WhenFree;
-use crate::{MINUTE, Millis, Reason, SECOND};
+use super::reason::Reason;
+use crate::{MINUTE, Millis, SECOND};
 
 const VERSION: u32 = 1;
 /// Margin: several times what we write. Anything longer is not ours.
@@ -23,6 +22,8 @@ const FIRST_REFRESH: Millis = 20 * SECOND;
 pub(crate) const POLICY_HOLD: Millis = 90 * SECOND;
 /// Margin: how long a pod may be held on a node where the queue does not move.
 pub const DEFAULT_MAX_WAIT: Millis = 15 * MINUTE;
+/// Margin: a CPU is worth taking when this much of it is idle.
+pub(crate) const IDLE_MILLICORES: u64 = 600;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,10 +44,6 @@ pub struct Ticket {
     /// Its place in the node's queue: at most this many pods are ahead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<u32>,
-    /// The idle time that the waiter lets pass before it paces itself. It allows for starts ahead of it that sleep
-    /// first or are slow to launch.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub unseen_ms: Millis,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
     /// On a release: the last reason for which the pod was held. A change of reason alone is not written, so the waiter
@@ -92,11 +89,18 @@ impl Ticket {
             hold_ms: 0,
             free_millicores: None,
             place: None,
-            unseen_ms: 0,
             reason: Some(reason),
             held_for: None,
             max_wait_ms: None,
         }
+    }
+
+    pub(crate) fn hold(reason: Reason, hold_ms: Millis, place: u32) -> Self {
+        Self { hold_ms, place: Some(place), ..Self::new(Order::Hold, reason) }
+    }
+
+    pub(crate) fn release(reason: Reason, held_for: Option<Reason>) -> Self {
+        Self { held_for, ..Self::new(Order::Go, reason) }
     }
 
     /// The hold that a pod is created with. It grows with `backlog`, the number of pods created just before it, because
@@ -104,11 +108,10 @@ impl Ticket {
     /// guess.
     pub fn first(backlog: usize, max_wait: Millis) -> Self {
         let hold_ms = (FIRST_HOLD + FIRST_REFRESH + 700 * backlog as Millis).min(MINUTE);
-        Self { hold_ms, place: u32::try_from(backlog).ok(), ..Self::new(Order::Hold, Reason::New) }
-            .with_max_wait(max_wait)
+        Self::hold(Reason::New, hold_ms, backlog.try_into().unwrap_or(u32::MAX)).with_max_wait(max_wait)
     }
 
-    /// See [`Pacer::lengthened_hold`](crate::Pacer::lengthened_hold).
+    /// For when so many pods wait that their tickets are slow to be written.
     pub fn lengthened_by(self, time: Millis) -> Self {
         Self { hold_ms: self.hold_ms.saturating_add(time).min(LONGEST_HOLD), ..self }
     }
@@ -118,11 +121,11 @@ impl Ticket {
         Self::new(Order::Go, Reason::Manual).after(previous)
     }
 
-    /// The terms on which its waiter may go before it is released.
-    pub(crate) fn when_free(&self) -> Option<WhenFree> {
+    /// The free millicores on which its waiter may go before it is released. Such a ticket is an idle ticket.
+    pub(crate) fn when_free(&self) -> Option<u64> {
         match self.order {
-            Order::Idle { turn } => Some(WhenFree { millicores: IDLE_MILLICORES, turn }),
-            Order::Hold => Some(WhenFree { millicores: self.free_millicores?.into(), turn: 0 }),
+            Order::Idle { .. } => Some(IDLE_MILLICORES),
+            Order::Hold => self.free_millicores.map(u64::from),
             Order::Go => None,
         }
     }

@@ -4,26 +4,21 @@
 //! Idle tickets and self-pacing work in the same way. The waiters on a node can't talk to each other, but they all see
 //! the same idle CPU time. So each one goes when enough idle time has passed for those ahead of it to have gone.
 
-use super::ticket::{FIRST_HOLD, LONGEST_HOLD};
-use crate::admit::WhenFree;
-use crate::{DEFAULT_MAX_WAIT, MINUTE, Millis, Order, Reason, Report, SECOND, Ticket, Went, jitter};
+use super::reason::Reason;
+use super::ticket::{DEFAULT_MAX_WAIT, FIRST_HOLD, IDLE_MILLICORES, LONGEST_HOLD, Order, Report, Ticket, Went};
+use crate::{MINUTE, Millis, SECOND, jitter};
 
 /// Kubernetes: CRI-O can misreport a quicker exit as a failure.
 pub const SHORTEST_LIFE: Millis = 100;
 /// Margin: the idle time that the first in line must see. It is longer than a brief pause between two bursts of work.
 const FIRST_TURN: Millis = 200;
-/// Measured: idle time that each pod ahead is given. The kubelet needs up to this long from a waiter's exit to its
+/// Measured: idle time that each pod ahead is given. The kubelet needs about this long from a waiter's exit to its
 /// app's start, and until then the CPU still looks idle.
-const TURN: Millis = 1400;
-/// Measured: the same for self-pacing, and a little shorter. After a slow launch two pods then start together, which
-/// costs less than more idle time in every turn.
-pub(crate) const SELF_PACED_TURN: Millis = 1200;
+const TURN: Millis = 1200;
 /// Kubernetes: the kubelet's default limit on pods: the queue to assume when no ticket gave a place.
 const FULL_NODE: u32 = 110;
-/// Margin: a CPU is worth taking when this much of it is idle.
-pub(crate) const IDLE_MILLICORES: u64 = 600;
 /// Margin: less idle CPU than this is noise.
-pub(crate) const SATURATED_MILLICORES: u64 = 150;
+const SATURATED_MILLICORES: u64 = 150;
 /// Margin: how much faster turns may pass on many idle cores. Capped, since a node that is pulling images looks idle.
 const MOST_CORES: u64 = 4;
 /// Margin: where places are guessed, most are empty. Turns are then sped up until the node is idle for only this part
@@ -78,8 +73,6 @@ pub struct Waiter {
     held_for: Option<Reason>,
     hold_ends: Millis,
     last_step: Millis,
-    /// What is left of its ticket's `unseen_ms`.
-    unseen: Millis,
     idle_seen: Millis,
     idle_spell: Millis,
     /// The time with no idle CPU since it began to pace itself.
@@ -96,7 +89,6 @@ impl Waiter {
             held_for: None,
             hold_ends: FIRST_HOLD,
             last_step: 0,
-            unseen: 0,
             idle_seen: 0,
             idle_spell: 0,
             busy_seen: 0,
@@ -114,7 +106,7 @@ impl Waiter {
                 self.ticket = Some(ticket.clone());
                 let is_telling = ticket.order != Order::Go && ticket.reason != Some(Reason::New);
                 self.held_for = ticket.held_for.or(ticket.reason.filter(|_| is_telling)).or(self.held_for);
-                (self.unseen, self.idle_seen, self.idle_spell, self.busy_seen) = (ticket.unseen_ms, 0, 0, 0);
+                (self.idle_seen, self.idle_spell, self.busy_seen) = (0, 0, 0);
                 false
             }
             None => self.count_idle(now, elapsed, cpu),
@@ -140,7 +132,7 @@ impl Waiter {
         self.ticket.as_ref().map_or(Order::Hold, |ticket| ticket.order)
     }
 
-    fn when_free(&self) -> Option<WhenFree> {
+    fn when_free(&self) -> Option<u64> {
         self.ticket.as_ref()?.when_free()
     }
 
@@ -156,7 +148,7 @@ impl Waiter {
 
     /// The idle time that the pods ahead are given when it paces itself.
     fn turns_ahead(&self) -> Millis {
-        (self.place() * SELF_PACED_TURN as f64) as Millis
+        (self.place() * TURN as f64) as Millis
     }
 
     /// How much faster turns may pass where places are guessed. Most such places are empty, and the work that past
@@ -169,7 +161,7 @@ impl Waiter {
     /// Returns whether the CPU is idle now.
     fn count_idle(&mut self, now: Millis, elapsed: Millis, cpu: Cpu) -> bool {
         let self_pacing = now > self.hold_ends;
-        let wanted = self.when_free().filter(|_| !self_pacing).map_or(IDLE_MILLICORES, |terms| terms.millicores);
+        let wanted = self.when_free().filter(|_| !self_pacing).unwrap_or(IDLE_MILLICORES);
         let speed = match cpu {
             _ if !self_pacing && self.when_free().is_none() => return false,
             Cpu::Seen(load) if load.idle_millicores >= wanted => {
@@ -185,10 +177,6 @@ impl Waiter {
                 return false;
             }
         };
-        if self_pacing && self.unseen > 0 {
-            self.unseen = self.unseen.saturating_sub(elapsed);
-            return false;
-        }
         // Idle time that was counted under the hold must not give the waiter a head start on those ahead of it.
         if self_pacing || self.order() != Order::Hold {
             self.idle_seen += (elapsed as f64 * speed) as Millis;
@@ -199,10 +187,9 @@ impl Waiter {
     fn verdict(&self, now: Millis, idle_now: bool) -> Option<Went> {
         let turn_has_come = |ahead: Millis| idle_now && self.idle_seen >= FIRST_TURN + ahead;
         let max_wait = self.ticket.as_ref().and_then(|ticket| ticket.max_wait_ms).unwrap_or(DEFAULT_MAX_WAIT);
-        let unseen = self.ticket.as_ref().map_or(0, |own| own.unseen_ms.min(LONGEST_HOLD.saturating_sub(own.hold_ms)));
         let spacing = ((self.place() + self.draw) * DEADLINE_SPACING as f64) as Millis;
         let deadline = Millis::min(
-            self.hold_ends + unseen + FIRST_DEADLINE + spacing,
+            self.hold_ends + FIRST_DEADLINE + spacing,
             jitter::wide(max_wait.min(LONGEST_MAX_WAIT), self.draw),
         );
         match self.order() {
@@ -270,17 +257,14 @@ mod tests {
 
     #[test]
     fn a_hold_that_names_free_cores_ends_when_so_many_stay_free() {
-        let hold = Some({
-            let mut hold = ticket(Order::Hold, MINUTE, Some(3));
-            hold.free_millicores = Some(3600);
-            hold
-        });
+        let mut hold = ticket(Order::Hold, MINUTE, Some(3));
+        hold.free_millicores = Some(3600);
         let free = |now: Millis| match now {
             3000 | 8001.. => 4000,
             _ => 3000,
         };
         let cpu = |now| Cpu::Seen(Load { idle_millicores: free(now), busy_millicores: 8000 - free(now) });
-        let report = run(0.5, |_| hold.clone(), cpu);
+        let report = run(0.5, |_| Some(hold.clone()), cpu);
         assert_eq!((report.went, report.waited_ms), (Went::Idle, 8000 + FIRST_TURN));
     }
 
@@ -290,16 +274,6 @@ mod tests {
         assert_eq!(went_at(0).went, Went::SelfPaced);
         assert!(went_at(0).waited_ms > 30_000);
         assert!((0..20).all(|place| went_at(place + 1).waited_ms >= went_at(place).waited_ms + SECOND));
-    }
-
-    #[test]
-    fn only_idle_time_passes_for_the_work_that_it_cannot_see() {
-        let went_at = |unseen_ms| {
-            let mut hold = ticket(Order::Hold, 10_000, Some(0));
-            hold.unseen_ms = unseen_ms;
-            run(0.5, |_| Some(hold.clone()), |now| if now > MINUTE { IDLE } else { BUSY }).waited_ms / SECOND
-        };
-        assert_eq!([0, 20_000].map(went_at), [60, 80]);
     }
 
     #[test]
@@ -321,8 +295,7 @@ mod tests {
 
     #[test]
     fn an_absurd_ticket_cannot_hold_for_ever() {
-        let mut absurd = ticket(Order::Idle { turn: u32::MAX }, Millis::MAX, Some(u32::MAX)).with_max_wait(Millis::MAX);
-        absurd.unseen_ms = Millis::MAX;
+        let absurd = ticket(Order::Idle { turn: u32::MAX }, Millis::MAX, Some(u32::MAX)).with_max_wait(Millis::MAX);
         assert!(run(0.99, |_| Some(absurd.clone()), |_| BUSY).waited_ms < 26 * MINUTE);
     }
 

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use super::{Node, Pod, Seconds};
-use crate::admit::forecast::{Job, expected_ends};
-use crate::admit::share::Cpu;
-use crate::{Millis, PodId, SECOND, Tier, cpu_shares};
+use crate::admit::forecast::play;
+use crate::cpu::Cpu;
+use crate::estimate::cost::Job;
+use crate::{Millis, Patience, PodId, SECOND, Tier, cpu_shares};
 
 /// Margin: a start that got less than this part of the CPU that it would have had alone was crowded.
 const NEARLY_ALONE: f64 = 0.8;
@@ -62,27 +63,19 @@ impl Node {
             begun.map(|own| own.running_since.unwrap_or(now)).min()
         };
         let pods = self.pods.iter().filter(|pod| !pod.is_deleted);
-        let costs =
-            pods.filter_map(|pod| Some((pod, pod.cost.filter(|cost| cost.known || cost.is_timed)?, began(pod)?)));
+        let costs = pods
+            .filter_map(|pod| Some((pod, pod.cost.filter(|cost| cost.is_known() || cost.is_timed())?, began(pod)?)));
         let costs: Vec<_> = costs.collect();
         let first = costs.iter().map(|&(.., began)| began).min().unwrap_or(now);
         let launch = |began: Seconds| ((began - first) * SECOND as Seconds) as f64;
         let jobs = costs.iter().map(|&(pod, cost, began)| Job {
-            share: pod.share,
-            cores: pod.cores(self.cores()),
-            begins: launch(began) + cost.wait,
-            wait: cost.wait,
-            expected: cost.expected,
-            worst: cost.expected,
-            tail: cost.tail,
-            time_allowed: None,
-            is_known: cost.known,
-            may_be_waiting: false,
-            awaits_set_up: false,
+            work: cost.expected,
+            ..cost.job(pod.share, Patience::default(), pod.cores(self.cores()), 0.0, launch(began))
         });
         let burstable = self.pods.iter().map(|pod| pod.share).filter(|share| share.tier == Tier::Burstable);
         let burstable_millicores = burstable.fold(0, |sum: u64, share| sum.saturating_add(share.request_millicores));
-        let ends = expected_ends(&Cpu { burstable_millicores, ..Cpu::idle(self.cores()) }, &jobs.collect::<Vec<_>>());
+        let cpu = Cpu { burstable_millicores, ..Cpu::idle(self.cores()) };
+        let ends = play(&cpu, &jobs.collect::<Vec<_>>(), |_, _| {});
         costs.iter().zip(ends).map(|(&(pod, _, began), end)| (&pod.id, end - launch(began))).collect()
     }
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::Tier;
+use crate::{Source, Tier};
 
 const NOW: Seconds = 10_000;
 const PATIENCE: Seconds = 15;
@@ -80,8 +80,8 @@ fn finding_in_a_crowd(pod: Pod) -> Option<Finding> {
 }
 
 fn cost(seconds: f64) -> Option<Cost> {
-    let cpu = seconds * SECOND as f64;
-    Some(Cost { expected: cpu, worst: cpu, cores: Some(1.0), known: true, is_timed: true, ..Cost::default() })
+    let expected = seconds * SECOND as f64;
+    Some(Cost { expected, source: Source::Counters, cores: 1.0, is_width_known: true, ..Cost::default() })
 }
 
 #[test]

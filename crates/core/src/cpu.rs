@@ -47,31 +47,10 @@ impl Share {
 
 /// A pod that wants the CPU.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Claim {
+pub(crate) struct Claim {
     tier: Tier,
     weight: f64,
-    pub(crate) cores: f64,
-}
-
-impl Claim {
-    /// On a [`Budget`].
-    pub fn new(share: Share, most_cores: f64) -> Self {
-        Self { tier: share.tier, weight: cpu_shares(share.request_millicores) as f64, cores: most_cores }
-    }
-}
-
-/// A node with cgroup v1 and no other load, for programs outside this crate.
-#[derive(Clone, Copy, Debug)]
-pub struct Budget {
     pub cores: f64,
-    pub burstable_millicores: u64,
-}
-
-impl Budget {
-    pub fn divide(&self, claims: impl Iterator<Item = Claim> + Clone) -> Division {
-        Cpu { has_cgroup_v1: true, burstable_millicores: self.burstable_millicores, ..Cpu::idle(self.cores) }
-            .divide(claims)
-    }
 }
 
 /// The cores that a node's pods share.
@@ -81,19 +60,13 @@ pub(crate) struct Cpu {
     pub has_cgroup_v1: bool,
     /// The requests of all Burstable pods on the node, starting or not: their sum is that group's weight.
     pub burstable_millicores: u64,
-    /// The load of pods that have long been Ready.
+    /// The load of the pods that are not starting.
     pub serving: Vec<Claim>,
-    /// The load of pods that have just turned Ready, which may be temporary.
-    pub warming: Vec<Claim>,
 }
 
 impl Cpu {
     pub fn idle(cores: f64) -> Self {
-        Self { cores, has_cgroup_v1: false, burstable_millicores: 0, serving: Vec::new(), warming: Vec::new() }
-    }
-
-    pub fn with_only(&self, cores: f64) -> Self {
-        Self { cores, serving: Vec::new(), warming: Vec::new(), ..*self }
+        Self { cores, has_cgroup_v1: false, burstable_millicores: 0, serving: Vec::new() }
     }
 
     fn weight(&self, request_millicores: u64) -> f64 {
@@ -106,7 +79,7 @@ impl Cpu {
     }
 
     pub fn load(&self) -> f64 {
-        self.serving.iter().chain(&self.warming).map(|claim| claim.cores).sum()
+        self.serving.iter().map(|claim| claim.cores).sum()
     }
 
     /// The cores that the other load leaves for starts.
@@ -116,7 +89,7 @@ impl Cpu {
 
     /// Among these starts and the node's load, while all of them run.
     pub fn divide(&self, starts: impl Iterator<Item = Claim> + Clone) -> Division {
-        let claims = starts.chain(self.serving.iter().chain(&self.warming).copied());
+        let claims = starts.chain(self.serving.iter().copied());
         let mut wanted = [0.0; 3];
         claims.clone().for_each(|claim| wanted[claim.tier as usize] += claim.cores);
         if wanted.iter().sum::<f64>() <= self.cores {
@@ -139,7 +112,7 @@ impl Cpu {
 
 /// The cores for each unit of weight, by tier.
 #[derive(Clone, Copy, Debug)]
-pub struct Division([f64; 3]);
+pub(crate) struct Division([f64; 3]);
 
 impl Division {
     pub fn cores(&self, claim: Claim) -> f64 {

@@ -1,0 +1,90 @@
+//! Why a pod waits, for how long it may, and what its owner is told.
+
+use std::sync::Arc;
+
+use super::rules::Barrier;
+use super::terms::Terms;
+use crate::waiter::LONGEST_MAX_WAIT;
+use crate::{DEFAULT_MAX_WAIT, Millis, PodId, Reason, Report, SECOND};
+
+/// Margin: a shorter hold is not worth an Event.
+pub(crate) const EXPLAIN_AFTER: Millis = 3 * SECOND;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Settings {
+    pub max_wait: Option<Millis>,
+    pub paused: bool,
+}
+
+impl Settings {
+    /// For a pod whose turn may take `needed`. That never lengthens a `maxWait` that a policy states.
+    pub fn max_wait(self, terms: &Terms, needed: Millis) -> Millis {
+        let needed = if terms.stated_max_wait().is_none() { needed } else { 0 };
+        terms.max_wait(self.max_wait.unwrap_or(DEFAULT_MAX_WAIT)).max(needed).min(LONGEST_MAX_WAIT)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hold {
+    pub reason: Reason,
+    pub policy: Option<Arc<str>>,
+    /// The dependency that is not Ready.
+    pub awaited: Option<PodId>,
+    /// These two are counts on its node, or among gated pods.
+    pub ahead: u32,
+    pub starting: u32,
+    /// The time until its turn. If `awaited` is set, it is only a lower bound.
+    pub expected: Millis,
+}
+
+impl Hold {
+    /// For the barrier, or else for that `reason`.
+    pub(crate) fn of(barrier: Option<&Barrier>, reason: Reason, starting: u32) -> Self {
+        let (reason, expected) = barrier.map_or((reason, 0), |own| (own.reason, own.expected));
+        let (policy, awaited) = (barrier.map(|own| own.policy.clone()), barrier.and_then(|own| own.awaited.clone()));
+        Self { reason, policy, awaited, ahead: 0, starting, expected }
+    }
+
+    /// Completes "held because".
+    pub fn cause(&self) -> String {
+        match (&self.policy, &self.awaited) {
+            (Some(policy), Some(pod)) => {
+                format!("StartPolicy {policy} puts it after pod {}/{}, which is not Ready", pod.namespace, pod.name)
+            }
+            (Some(policy), None) if self.reason == Reason::After => {
+                format!("StartPolicy {policy} puts it after other pods, which get a few seconds to show up")
+            }
+            (Some(policy), None) => format!("{} (StartPolicy {policy})", self.reason.cause()),
+            (None, _) => self.reason.cause().into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct QueuedPod {
+    pub pod: PodId,
+    /// Its waiter runs, or its gate is closed.
+    pub is_held: bool,
+    pub hold: Hold,
+}
+
+/// Something to tell the pod's owner.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    Held(Hold),
+    Left(Report),
+    /// A pod with no waiter began when one with a waiter would have been held.
+    WouldHold {
+        reason: Reason,
+        starting: u32,
+    },
+    /// A container was restarted after a start in which it had to share the CPU.
+    RestartedAfterCrowding {
+        restarts: u32,
+    },
+    /// A start has passed its `own` patience, and not for being in a crowd.
+    Hangs {
+        own: Millis,
+        lengthened: Millis,
+    },
+}
