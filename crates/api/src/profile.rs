@@ -70,12 +70,14 @@ pub struct Start {
     pub measured_cpu_ms: Option<i64>,
     /// Without counters: the CPU time that was there for it, which it may not have used. A start with neither figure is from an earlier release, and only a hint.
     pub offered_cpu_ms: Option<i64>,
-    /// Time in which it surely waited before it began to compute.
+    /// The time in which it waited before it began to compute.
     pub wait_ms: Option<i64>,
     /// The most that it can have waited in all.
     pub most_wait_ms: Option<i64>,
     /// The most CPU that it was seen to use at once.
     pub millicores: Option<i64>,
+    /// The CPU that its node had for starts. A start that needs this for less than half a second gets no waiter.
+    pub node_millicores: Option<i64>,
     /// The further CPU time that it used in its first 40 s of being Ready.
     pub after_ready_cpu_ms: Option<i64>,
     /// Its probes killed it.
@@ -94,9 +96,9 @@ pub struct Tail {
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
-    /// The CPU time that one start takes. Where that was not measured, a bound such as <=20s, or a hint such as ~20s.
+    /// The CPU time that one start takes. Where that was not measured, a bound such as <=20s.
     pub cpu: String,
-    /// The CPU time that a start is given room for, or its upper bound where it was not measured.
+    /// The highest upper bound of its recent starts.
     pub cpu_at_most: String,
     /// The time that it spends waiting instead.
     pub wait: String,
@@ -106,6 +108,13 @@ pub struct Summary {
     pub tail: Option<String>,
     /// Low, Medium or High.
     pub confidence: String,
+}
+
+impl Start {
+    /// The first release inferred its figures, so they may be wrong.
+    fn is_hint(&self) -> bool {
+        self.measured_cpu_ms.is_none() && self.offered_cpu_ms.is_none()
+    }
 }
 
 impl Version {
@@ -142,20 +151,19 @@ impl StartProfile {
             wait_ms: (sample.wait > 0).then_some(sample.wait as i64),
             most_wait_ms: (sample.most_wait > 0).then_some(sample.most_wait as i64),
             millicores: sample.millicores.map(|millicores| millicores as i64),
+            node_millicores: sample.node_millicores.map(|millicores| millicores as i64),
             killed: sample.was_killed.then_some(true),
         };
         let most = profile.samples.iter().filter(|own| !own.was_killed).map(|own| own.most as f64).reduce(f64::max);
         let least = profile.samples.iter().map(|own| own.least as f64).fold(0.0, f64::max);
-        let is_hint = profile.samples.iter().any(|own| own.basis == Basis::Hint);
         let summary =
             profile.cost().map(|cost| Summary {
                 cpu: match most {
-                    _ if cost.known => seconds(cost.expected),
-                    _ if is_hint => format!("~{}", seconds(cost.expected)),
+                    _ if cost.is_known() => seconds(cost.expected),
                     Some(most) => format!("<={}", seconds(most)),
                     None => format!(">={}", seconds(least)),
                 },
-                cpu_at_most: if cost.known { Some(cost.worst) } else { most }.map_or("-".into(), seconds),
+                cpu_at_most: most.map_or("-".into(), seconds),
                 wait: seconds(cost.wait),
                 cores: cost.cores.map_or("-".into(), |cores| cores.to_string()),
                 tail: Some(profile.tail().map_or("-".into(), |tail| {
@@ -189,12 +197,13 @@ impl StartProfile {
             basis: match (start.measured_cpu_ms, start.offered_cpu_ms) {
                 (Some(cpu), _) => Basis::Counters(sane(cpu)),
                 (None, Some(cpu)) => Basis::WallTime(sane(cpu)),
-                (None, None) => Basis::Hint,
+                (None, None) => Basis::WallTime(sane(start.least_cpu_ms).midpoint(sane(start.most_cpu_ms.max(start.least_cpu_ms)))),
             },
             cpu_after: start.after_ready_cpu_ms.map_or(0, sane),
             wait: start.wait_ms.map_or(0, sane),
             most_wait: start.most_wait_ms.map_or(0, sane),
-            millicores: start.millicores.map(sane),
+            millicores: start.millicores.or(start.is_hint().then_some(1000)).map(sane),
+            node_millicores: start.node_millicores.map(sane),
             was_killed: start.killed == Some(true),
         };
         let tail = |tail: &Tail| core::Tail { cpu: sane(tail.cpu_ms), lasts: sane(tail.lasts_ms) };
@@ -203,6 +212,8 @@ impl StartProfile {
             tails: self.spec.tails.iter().flatten().take(TAILS_KEPT).map(tail).collect(),
             relies_on_kill: self.spec.keeps_own_probes == Some(true),
         };
-        (owner, Learned { workload: self.spec.version.key(owner), profile })
+        // Hints count as the starts of some other version, which the first real start replaces.
+        let workload = if self.spec.starts.iter().any(Start::is_hint) { owner } else { self.spec.version.key(owner) };
+        (owner, Learned { workload, profile })
     }
 }

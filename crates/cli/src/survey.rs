@@ -33,7 +33,7 @@ pub struct Survey {
 impl Survey {
     /// `node` says that only this one matters. A user who may not list all pods gets those of `own_namespace`.
     pub async fn take(client: &Client, own_namespace: &str, node: Option<&str>) -> Result<Self> {
-        let (pacer, pods) = (Pacer::new(DEFAULT_MAX_WAIT), Api::all(client.clone()));
+        let (pacer, pods) = (Pacer::default(), Api::all(client.clone()));
         let (presence, presence_read) = (Presence::read(client).await?, Instant::now());
         let (feed, recent) = (Feed::new(presence.architectures_or_usual()), Recent::default());
         let mut survey = Self { presence, presence_read, recent, pacer, feed, pods, unread: Vec::new() };

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use rampmeter_api::inject::{Image, Surroundings, inject};
 use rampmeter_api::quantity::Amount;
 use rampmeter_core::waiter::{Cpu, Step, Waiter};
-use rampmeter_core::{DEFAULT_MAX_WAIT, MINUTE, Pacer, Ticket};
+use rampmeter_core::{News, DEFAULT_MAX_WAIT, MINUTE, Pacer, Ticket};
 use rampmeter_waiter::cpu::Counters;
 use serde_json::{Value, json};
 
@@ -152,14 +152,16 @@ proptest! {
             prop_assert_eq!(again.map(|patch| patch.0.len()), Ok(0));
         }
         if let Some(facts) = rampmeter_api::pod::facts(&serde_json::from_value(object)?, jiff::Timestamp::UNIX_EPOCH).filter(|facts| facts.node.is_some()) {
-            let mut pacer = Pacer::new(DEFAULT_MAX_WAIT);
-            pacer.end_list(0);
+            let mut pacer = Pacer::default();
+            pacer.hear(0, News::EndList);
             let mut neighbour = rampmeter_core::Pod { stage: rampmeter_core::Stage::Waiting { run: 0, age: 0 }, ..facts.clone() };
             (neighbour.id.uid, neighbour.has_waiter) = ("neighbour".into(), true);
-            pacer.pod_changed(MINUTE, None, facts);
-            pacer.pod_changed(MINUTE, None, neighbour);
-            let actions = [MINUTE, 25 * MINUTE].map(|now| pacer.decide(now)).concat();
-            prop_assert!(!actions.is_empty());
+            pacer.hear(MINUTE, News::Pod(None, facts.into()));
+            pacer.hear(MINUTE, News::Pod(None, neighbour.into()));
+            for now in [MINUTE, 25 * MINUTE] {
+                while pacer.decide(now).is_some() {}
+            }
+            prop_assert!(pacer.next_write(25 * MINUTE).is_some());
         }
     }
 }

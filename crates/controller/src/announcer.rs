@@ -53,6 +53,14 @@ impl Announcer {
                 let message = format!("Would have been held because {}: {starting} starting.", reason.cause());
                 self.tell(about, "WouldHold", message);
             }
+            Notice::Hangs { own, lengthened } => {
+                let (own, lengthened) = (duration::text(own), duration::text(lengthened));
+                let message = format!(
+                    "Not Ready within the {own} that its own probes allow, and not for lack of CPU on the node. \
+                     The longer probes restart it after {lengthened} if they still fail."
+                );
+                self.warn(about, "StartHangs", message);
+            }
             Notice::RestartedAfterCrowding { restarts } => {
                 let message = format!("Restart {restarts} followed a start that had to share the node's CPU.");
                 self.warn(about, "RestartedAfterCrowding", message);

@@ -15,7 +15,6 @@ mod listen;
 mod measure;
 mod metrics;
 mod metrics_api;
-mod news;
 mod options;
 mod pacing;
 mod request;

@@ -154,7 +154,7 @@ impl Metrics {
 
     pub fn count(&self, notice: &Notice) {
         match notice {
-            Notice::Held(_) => {}
+            Notice::Held(_) | Notice::Hangs { .. } => {}
             Notice::Left(report) => {
                 self.waiter_exits.of(report.went).inc();
                 self.hold_duration.observe(seconds(report.waited_ms));

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use kube::Client;
 use rampmeter_api::sidecars;
 use rampmeter_core::jitter::{self, Backoff};
-use rampmeter_core::{Action, Millis, Order, Pacer, SECOND, Tally};
+use rampmeter_core::{News, DEFAULT_MAX_WAIT, Write, Millis, Order, Pacer, SECOND, Tally};
 use tokio::sync::mpsc;
 
 use crate::announcer::{About, Announcer};
@@ -17,7 +17,6 @@ use crate::clock::{self, now};
 use crate::input::{Flaw, Input, Wanted};
 use crate::lease::Leadership;
 use crate::metrics::METRICS;
-use crate::news::News;
 use crate::watch::View;
 use crate::write::tickets::{Outcome, Writes};
 
@@ -47,7 +46,7 @@ pub async fn run(
 ) {
     let rate = NonZeroU32::new(view.options.tickets_per_second).unwrap_or(NonZeroU32::MIN);
     let mut driver = Driver {
-        pacer: Pacer::with_write_rate(view.options.max_wait, rate),
+        pacer: Pacer::new(Some(view.options.max_wait).filter(|&own| own != DEFAULT_MAX_WAIT), rate),
         writes: Writes::new(client),
         view,
         announcer,
@@ -58,7 +57,7 @@ pub async fn run(
     let mut received = Vec::new();
     loop {
         let (wakeup, any) = (driver.act(), driver.pacer.has_unsent_releases());
-        driver.view.write_backlog.store(driver.pacer.lengthened_hold(0), Ordering::Relaxed);
+        driver.view.write_backlog.store(driver.pacer.write_backlog(), Ordering::Relaxed);
         driver.view.releases_waiting.send_if_modified(|waiting| std::mem::replace(waiting, any) != any);
         tokio::select! {
             1.. = inputs.recv_many(&mut received, INPUTS_A_ROUND) => received.drain(..).for_each(|i| driver.take(i)),
@@ -107,7 +106,7 @@ impl Driver {
 
     fn hear(&mut self, news: News) {
         let learned = if let News::Pod(_, pod) = &news { pod.is_learned().then(|| pod.id.clone()) } else { None };
-        if let Some((notice, pod)) = news.tell(&mut self.pacer, now()).zip(learned)
+        if let Some((notice, pod)) = self.pacer.hear(now(), news).zip(learned)
             && self.leadership.may_write()
         {
             METRICS.count(&notice);
@@ -122,29 +121,26 @@ impl Driver {
             self.pacer.abandon_writes(now());
             return resting_until;
         }
-        self.pacer.decide(now()).into_iter().for_each(|action| self.carry_out(action));
+        let round = now();
+        while let Some(notices) = self.pacer.decide(round) {
+            notices.into_iter().for_each(|(pod, notice)| self.announcer.notice(pod, notice));
+        }
         let is_sparing = self.resting_until.is_some();
         while self.writes.has_room(is_sparing)
-            && let Some(action) = self.pacer.next_write(now())
+            && let Some(write) = self.pacer.next_write(now())
         {
-            self.carry_out(action);
+            self.begin(write);
         }
         let next_write = self.pacer.next_write_at().filter(|_| self.writes.has_room(is_sparing));
         self.pacer.next_wakeup().into_iter().chain(next_write).min()
     }
 
-    fn carry_out(&mut self, action: Action) {
-        let lifts_gate = matches!(action, Action::Lift { .. });
-        match action {
-            Action::Write { pod, ticket } | Action::Lift { pod, ticket } => {
-                tracing::debug!(namespace = %pod.namespace, pod = %pod.name, ticket = %ticket.to_text());
-                if let (Order::Go, Some(reason)) = (ticket.order, ticket.reason) {
-                    METRICS.releases.of(reason).inc();
-                }
-                self.writes.begin(pod, &ticket, lifts_gate);
-            }
-            Action::Notify { pod, notice } => self.announcer.notice(pod, notice),
+    fn begin(&mut self, Write { pod, ticket, lifts_gate }: Write) {
+        tracing::debug!(namespace = %pod.namespace, pod = %pod.name, ticket = %ticket.to_text());
+        if let (Order::Go, Some(reason)) = (ticket.order, ticket.reason) {
+            METRICS.releases.of(reason).inc();
         }
+        self.writes.begin(pod, &ticket, lifts_gate);
     }
 
     fn written(&mut self, Outcome { ref pod, lifts_gate, result }: Outcome) {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each may use only those before it.
-const ORDER: [&str; 19] = [
+const ORDER: [&str; 18] = [
     "clock",
     "error",
     "listen",
@@ -12,7 +12,6 @@ const ORDER: [&str; 19] = [
     "options",
     "request",
     "tls",
-    "news",
     "input",
     "announcer",
     "watch",

@@ -22,6 +22,8 @@ const RESERVE: f64 = 1500.0;
 const OVERLAP: f64 = 2.0;
 /// Margin: a round stops trying pods once it has refused this many, which bounds its work.
 const MOST_REFUSED: usize = 8;
+/// Margin: a start with this many times more work left than a new one is hardly slowed by it.
+const FAR_LONGER: f64 = 10.0;
 /// Margin: a start is let in early only if it would otherwise outlast all others by more than this part of its own
 /// time.
 const STRAGGLING: f64 = 0.15;
@@ -65,32 +67,37 @@ pub(crate) enum Verdict {
 pub(crate) fn admit(Picture { cpu, jobs, queue, backlog }: &Picture) -> Vec<Verdict> {
     let (mut jobs, mut refused) = (jobs.clone(), Vec::new());
     let mut timeline = timeline(cpu, &jobs);
-    let span = (backlog + jobs.iter().map(|job| job.work).sum::<f64>()) / cpu.unused();
+    let first_work = jobs.iter().chain(queue.iter().map(|pod| &pod.job)).map(|job| job.begins).reduce(f64::min);
+    let span = first_work.unwrap_or(0.0) + (backlog + jobs.iter().map(|job| job.work).sum::<f64>()) / cpu.unused();
     let (mut waiting_priority, mut may_give_ticket) = (None, queue.iter().all(|pod| !pod.has_idle_ticket));
     let judge = |pod: &Candidate| {
         let job = pod.job;
         let turn = timeline.place(&occupying(cpu, job)) - job.begins - RESERVE;
-        // A pod does not pass one of higher priority merely because it sleeps before it computes.
-        let is_needed = (turn <= 0.0 || would_straggle(cpu, job, turn, span)) && Some(pod.priority) >= waiting_priority;
-        let goes = is_needed.then_some(Reason::Room).or(pod.overdue);
-        let wants_ticket = pod.has_idle_ticket || (may_give_ticket && !pod.sleeps_first && turn > 2.0 * RESERVE);
-        let unless_free = wants_ticket.then(|| free_millicores(cpu, &jobs, job)).flatten();
-        let is_tried = goes.is_some() || unless_free.is_some();
-        let may_try = is_tried && refused.len() < MOST_REFUSED && !refused.contains(&job);
-        let fits = pod.has_idle_ticket || (may_try && is_safe(cpu, &jobs, job));
-        let expected = turn.max(0.0) as Millis;
-        if is_tried && !fits {
+        let may_pass = Some(pod.priority) >= waiting_priority;
+        let is_early = may_pass && (is_quick_beside(cpu, &jobs, job) || would_straggle(cpu, job, turn, span));
+        let goes = (turn <= 0.0 || is_early).then_some(Reason::Room).or(pod.overdue);
+        let may_try = refused.len() < MOST_REFUSED && !refused.contains(&job);
+        if let Some(reason) = goes.filter(|_| may_try && is_safe(cpu, &jobs, job)) {
+            jobs.push(job);
+            return Verdict::Go(reason);
+        }
+        let is_next = may_give_ticket && may_try && !pod.sleeps_first;
+        let is_worth_a_ticket = pod.has_idle_ticket || (is_next && (goes.is_some() || turn > 2.0 * RESERVE));
+        let wanted = is_worth_a_ticket.then(|| free_millicores(cpu, &jobs, job)).flatten();
+        let unless_free = wanted.filter(|_| pod.has_idle_ticket || is_safe(cpu, &if_cores_are_free(&jobs), job));
+        if pod.has_idle_ticket || unless_free.is_some() {
+            jobs.push(job);
+        }
+        // Another pod may fit where this one does not.
+        if !pod.has_idle_ticket && unless_free.is_none() && (goes.is_some() || wanted.is_some()) {
             timeline.withdraw_last();
             refused.extend(may_try.then_some(job));
-            let reason = if goes.is_some() { Reason::Patience } else { Reason::Busy };
-            return Verdict::Wait { reason, expected, unless_free: None };
-        }
-        jobs.extend(fits.then_some(job));
-        goes.map(Verdict::Go).unwrap_or_else(|| {
-            waiting_priority = waiting_priority.max(Some(pod.priority));
+        } else {
             may_give_ticket &= pod.sleeps_first;
-            Verdict::Wait { reason: Reason::Busy, expected, unless_free }
-        })
+        }
+        waiting_priority = waiting_priority.max(Some(pod.priority));
+        let reason = if goes.is_some() { Reason::Patience } else { Reason::Busy };
+        Verdict::Wait { reason, expected: turn.max(0.0) as Millis, unless_free }
     };
     queue.iter().map(judge).collect()
 }
@@ -108,11 +115,22 @@ fn occupying(cpu: &Cpu, job: Job) -> Job {
     Job { cores: cores * part, work: job.work * part, tail: 0.0, ..job }
 }
 
+/// Whether most of the CPU is used by starts that are far longer than the new one, which would hardly slow them.
+fn is_quick_beside(cpu: &Cpu, jobs: &[Job], new: Job) -> bool {
+    let quick = jobs.iter().filter(|job| job.work <= new.work * FAR_LONGER);
+    !new.is_guess && quick.map(|job| job.cores).sum::<f64>() < cpu.unused() / 2.0
+}
+
 /// Whether the start would still be running, beside idle cores, after all others have ended if it waited for its
 /// `turn`. `span` is the time that the node needs for all its work when every core is busy.
 fn would_straggle(cpu: &Cpu, new: Job, turn: f64, span: f64) -> bool {
     let (alone, left) = (new.work / new.cores, span - new.begins);
     is_critical(alone, new.work / cpu.unused(), left) && turn + alone - left > STRAGGLING * alone
+}
+
+/// The jobs as they would stand if a waiter saw a free core: those that seem to be computing may have been sleeping.
+fn if_cores_are_free(jobs: &[Job]) -> Vec<Job> {
+    jobs.iter().map(|&job| if job.is_computing() { job.stalled_for(job.age) } else { job }).collect()
 }
 
 /// What a waiter must see free: a core for itself, and those of the starts that are about to begin. `None` if the node

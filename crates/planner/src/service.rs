@@ -121,14 +121,6 @@ impl Lent {
     }
 }
 
-/// The cores on which a start with this profile used its cost.
-fn millicores_of(profile: &Profile, cost: Cost, share: Share) -> u64 {
-    if profile.samples.iter().all(|sample| sample.basis == Basis::Hint) {
-        return profile.samples.iter().filter_map(|sample| sample.millicores).max().unwrap_or(0);
-    }
-    (cost.cores_on(share, f64::INFINITY) * 1000.0) as u64
-}
-
 impl Service {
     pub fn of(
         workload: &Workload,
@@ -150,14 +142,14 @@ impl Service {
         let profile = facts.owner.and_then(|owner| Some(&inventory.profiles.get(&owner)?.profile));
         let (learned, tail) = (profile.and_then(Profile::cost), profile.and_then(Profile::tail));
         let declared = facts.declared_cost.or(workload.misplaced_cost);
-        let declared = declared.filter(|&cpu| !profile.is_some_and(|profile| profile.refutes(cpu)));
+        let declared = declared.filter(|&cpu| Cost::rank(Some(cpu), learned).source == core::Source::Declared);
         // A loose upper bound says nothing unless it is below the guess.
         let observed = workload.observed.filter(|own| !own.is_masked || own.start.cpu < assumed.startup_cpu);
         let (start, source) = match (declared, learned) {
             _ if let Some(cpu) = workload.stated_cost => (Start::of_one_thread(cpu), Source::Flag),
             (Some(cpu), _) => (Start::of_one_thread(cpu), Source::Annotation),
             (None, Some(cost)) => {
-                let millicores = profile.map_or(0, |profile| millicores_of(profile, cost, facts.share)).max(1000);
+                let millicores = (cost.cores_on(facts.share, f64::INFINITY).max(1.0) * 1000.0) as u64;
                 let tail = tail.map_or(0, |tail| tail.cpu);
                 (Start { cpu: cost.expected as Millis, wait: cost.wait as Millis, millicores, tail }, Source::Profile)
             }

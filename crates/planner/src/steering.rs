@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rampmeter_api::steer;
-use rampmeter_core::{AVOID_WEIGHTS, Avoid, DEFAULT_MAX_WAIT, Gate, NEUTRAL_WEIGHT, Pacer, Pod, PodId, Stage};
+use rampmeter_core::{AVOID_WEIGHTS, Avoid, News, Gate, NEUTRAL_WEIGHT, Pacer, Pod, PodId, Stage};
 use rampmeter_sim::Placed;
 
 use crate::placement::Scheduler;
@@ -44,7 +44,8 @@ impl Scoring for Steered {
             let name: Arc<str> = placed.number.to_string().into();
             let id = PodId { namespace: pod.id.namespace.clone(), uid: name.clone(), name };
             let (node, stage) = (Some(self.names[placed.node].clone()), Stage::Preparing);
-            self.pacer.pod_changed(0, None, Pod { id, node, stage, has_waiter: true, gate: Gate::None, ..pod.clone() });
+            let pod = Pod { id, node, stage, has_waiter: true, gate: Gate::None, ..pod.clone() };
+            self.pacer.hear(0, News::Pod(None, pod.into()));
         }
     }
 }
@@ -87,9 +88,14 @@ impl Scenario {
         {
             return;
         }
-        let mut pacer = Pacer::new(DEFAULT_MAX_WAIT);
-        self.machines.iter().for_each(|own| pacer.node_changed(0, &own.name, own.allocatable.millicores, true));
-        self.profiles.iter().for_each(|(&owner, learned)| pacer.profile_stored(owner, Some(learned.clone())));
+        let mut pacer = Pacer::default();
+        for own in &self.machines {
+            let (name, millicores) = (own.name.to_string(), own.allocatable.millicores);
+            pacer.hear(0, News::Node { name, millicores, cpus: 0, is_ready: true });
+        }
+        for (&owner, learned) in &self.profiles {
+            pacer.hear(0, News::Profile(owner, Some(learned.clone())));
+        }
         let names = self.machines.iter().map(|machine| machine.name.as_str().into()).collect();
         self.place_again(Steered { pacer, names });
     }

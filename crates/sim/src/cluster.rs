@@ -21,6 +21,14 @@ pub struct Cluster {
     pub creates_at_once: bool,
 }
 
+impl Cluster {
+    pub(crate) fn is_cheap(&self, Service { pod, terms, .. }: &Service) -> bool {
+        let stored = pod.owner.and_then(|owner| self.profiles.get(&owner)).filter(|own| own.workload == pod.workload);
+        let is_lengthened = pod.patience.own.is_none() || pod.patience.own < pod.patience.kills_after;
+        pod.has_waiter && is_lengthened && !terms.can_hold() && stored.is_some_and(|own| own.profile.is_cheap())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub name: Arc<str>,
@@ -48,7 +56,7 @@ pub struct Service {
     /// How long its image takes to arrive on a node.
     pub pull: Millis,
     pub probes: Probes,
-    /// After `minPatience`.
+    /// As the webhook lengthens them.
     pub paced_probes: Probes,
     /// Its CPU limit while it is boosted. That of `pod` is its own.
     pub boosted_millicores: Option<u64>,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rampmeter_core::{Action, DEFAULT_MAX_WAIT, Gate, Millis, Order, Pacer, Pod, PodId, SECOND, Share, Stage};
+use rampmeter_core::{DEFAULT_MAX_WAIT, Gate, Millis, News, Order, Pacer, Pod, PodId, SECOND, Share, Stage, Write};
 
 use crate::agenda::Happening;
 use crate::counters::NODE_CLOCK;
@@ -27,21 +27,21 @@ impl Model {
     }
 
     pub(crate) fn listed(&self) -> Pacer {
-        let with_rate = |per_second| Pacer::with_write_rate(DEFAULT_MAX_WAIT, per_second);
-        let (mut pacer, cluster) = (self.write_rate.map_or(Pacer::new(DEFAULT_MAX_WAIT), with_rate), &self.cluster);
-        for machine in self.node_named.values().map(|&node| &cluster.machines[node]) {
-            pacer.node_changed(self.now, &machine.name, machine.millicores, true);
+        let (mut pacer, cluster) = (Pacer::new(None, self.write_rate), &self.cluster);
+        let nodes = self.node_named.values().map(|&node| &cluster.machines[node]).map(|machine| News::Node {
+            name: machine.name.to_string(),
+            millicores: machine.millicores,
+            cpus: 0,
+            is_ready: true,
+        });
+        let namespaces = cluster.namespaces.iter().map(|(name, own)| News::Namespace(name.to_string(), Some(own.clone())));
+        let policies = cluster.policies.iter().map(|policy| News::Policy(policy.clone(), Vec::new()));
+        let profiles = cluster.profiles.iter().map(|(&owner, learned)| News::Profile(owner, Some(learned.clone())));
+        let revision = self.log.as_ref().map(|log| log.events.len() as u64);
+        let pods = (0..self.pods.len()).filter_map(|pod| Some(News::Pod(revision, self.facts(pod)?.into())));
+        for news in nodes.chain(namespaces).chain(policies).chain(profiles).chain(pods).chain([News::EndList]) {
+            pacer.hear(self.now, news);
         }
-        cluster
-            .namespaces
-            .iter()
-            .for_each(|(name, labels)| pacer.namespace_changed(self.now, name, Some(labels.clone())));
-        cluster.policies.iter().for_each(|policy| pacer.policy_changed(self.now, policy.clone()));
-        cluster.profiles.iter().for_each(|(&owner, learned)| pacer.profile_stored(owner, Some(learned.clone())));
-        for facts in (0..self.pods.len()).filter_map(|pod| self.facts(pod)) {
-            pacer.pod_changed(self.now, self.log.as_ref().map(|log| log.events.len() as u64), facts);
-        }
-        pacer.end_list(self.now);
         pacer
     }
 
@@ -57,9 +57,8 @@ impl Model {
                 return service.terms.unattended_ticket(DEFAULT_MAX_WAIT);
             }
             let backlog = (self.pods[pod].number as usize).min(LONGEST_BACKLOG);
-            let mut ticket = service.terms.first_ticket(backlog, DEFAULT_MAX_WAIT);
-            ticket.hold_ms = self.pacer.as_ref().map_or(ticket.hold_ms, |pacer| pacer.lengthened_hold(ticket.hold_ms));
-            ticket
+            let ticket = service.terms.first_ticket(backlog, DEFAULT_MAX_WAIT);
+            ticket.lengthened_by(self.pacer.as_ref().map_or(0, Pacer::write_backlog))
         });
         let stage = self.stage(pod).unwrap_or(Stage::Preparing);
         let gate =
@@ -112,6 +111,7 @@ impl Model {
             *age = (*age + self.now - stored.told).saturating_add_signed(self.clock_skew);
         }
         let node = &self.cluster.machines[self.pods[pod].node].name;
+        let is_cheap = self.is_cheap[self.pods[pod].service];
         let has_started = stage.is_ready() && template.patience.ready_signal.is_some();
         let limit_millicores =
             self.boosted_millicores(pod).filter(|_| !has_started).or(template.share.limit_millicores);
@@ -120,6 +120,8 @@ impl Model {
             share: Share { limit_millicores, ..template.share },
             node: (!matches!(stored.gate, Gate::Closed { .. })).then(|| node.clone()),
             gate: stored.gate,
+            has_waiter: template.has_waiter && !is_cheap,
+            is_cheap: template.is_cheap || is_cheap,
             created: (stored.created / SECOND) as i64,
             ticket: stored.ticket.clone(),
             report: stored.report.filter(|_| !matches!(stage, Stage::Preparing | Stage::Waiting { .. })),
@@ -134,32 +136,33 @@ impl Model {
     pub(crate) fn show(&mut self, pod: usize) {
         let Some(facts) = self.facts(pod) else { return };
         if let Some(standby) = &mut self.standby {
-            standby.pod_changed(self.now, None, facts.clone());
+            standby.hear(self.now, News::Pod(None, facts.clone().into()));
         }
         let Some(pacer) = &mut self.pacer else { return };
-        let Some(log) = &mut self.log else { return drop(pacer.pod_changed(self.now, None, facts)) };
+        let Some(log) = &mut self.log else { return drop(pacer.hear(self.now, News::Pod(None, facts.into()))) };
         log.events.push(facts);
         let newest = log.events.len();
         for revision in [newest, newest.div_ceil(2), newest].into_iter().take(if self.repeats_events { 3 } else { 1 }) {
-            pacer.pod_changed(self.now, Some(revision as u64), log.events[revision - 1].clone());
+            pacer.hear(self.now, News::Pod(Some(revision as u64), log.events[revision - 1].clone().into()));
         }
     }
 
     pub(crate) fn decide(&mut self) {
-        for action in self.pacer.as_mut().map(|pacer| pacer.decide(self.now)).unwrap_or_default() {
-            self.carry_out(action);
+        while let Some(notices) = self.pacer.as_mut().and_then(|pacer| pacer.decide(self.now)) {
+            // Each becomes an Event.
+            self.writes += notices.len() as u64;
+            self.log.iter_mut().for_each(|log| log.notices.extend(notices.iter().map(|own| (self.now, own.1.clone()))));
         }
-        while let Some(action) = self.pacer.as_mut().and_then(|pacer| pacer.next_write(self.now)) {
-            self.carry_out(action);
+        while let Some(write) = self.pacer.as_mut().and_then(|pacer| pacer.next_write(self.now)) {
+            self.carry_out(write);
         }
     }
 
-    fn carry_out(&mut self, action: Action) {
+    fn carry_out(&mut self, write: Write) {
         self.writes += 1;
-        self.log.iter_mut().for_each(|log| log.actions.push((self.now, action.clone())));
-        let lifts_gate = matches!(action, Action::Lift { .. });
-        let (Action::Write { pod, ticket } | Action::Lift { pod, ticket }) = action else { return };
-        self.pacer.iter_mut().filter(|_| self.write_rate.is_some()).for_each(|pacer| pacer.write_done(&pod));
+        self.log.iter_mut().for_each(|log| log.writes.push((self.now, write.clone())));
+        let Write { pod, ticket, lifts_gate } = write;
+        self.pacer.iter_mut().for_each(|pacer| pacer.write_done(&pod));
         let pod: usize = pod.name.parse().expect("the model names each pod by its number");
         if lifts_gate {
             self.agenda.add(self.now + SCHEDULING, Happening::Bound(pod));

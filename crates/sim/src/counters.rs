@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rampmeter_core::{ContainerCounter, Counter, Millis, PodCounters, SECOND};
+use rampmeter_core::{ContainerCounter, Counter, Millis, News, PodCounters, SECOND};
 
 use crate::agenda::Happening;
 use crate::model::Model;
@@ -37,7 +37,7 @@ impl Model {
             }
             let news = std::mem::take(&mut self.nodes[node].refreshed);
             let pods: Vec<_> = news.into_iter().filter_map(|pod| self.counters(pod)).collect();
-            self.pacer.iter_mut().for_each(|pacer| pacer.kubelet_read(self.now, &name, &pods));
+            self.tell(News::KubeletRead(name, pods));
             self.refresh(node);
         }
     }

@@ -1,14 +1,18 @@
 //! What tests do to a running model, and what they can see of it.
 
-use rampmeter_core::{Action, Millis, Pacer, Pod, Report, SECOND};
+use std::sync::Arc;
 
+use rampmeter_core::{Millis, News, Notice, Pacer, Pod, Report, SECOND, Write};
+
+use crate::Start;
 use crate::agenda::{Agenda, Happening};
 use crate::model::Model;
 use crate::replica::State;
 
 #[derive(Default)]
 pub struct Log {
-    pub actions: Vec<(Millis, Action)>,
+    pub writes: Vec<(Millis, Write)>,
+    pub notices: Vec<(Millis, Notice)>,
     pub reports: Vec<Report>,
     /// When each app began, other than by a restart, and its service.
     pub starts: Vec<(Millis, usize)>,
@@ -42,11 +46,27 @@ impl Model {
 
     /// Deletes everything, as the cluster would show it.
     pub fn dismantle(&mut self) {
-        let Some(pacer) = &mut self.pacer else { return };
-        self.cluster.machines.iter().for_each(|machine| pacer.node_gone(self.now, &machine.name));
-        for stored in self.replicas.iter_mut().filter_map(|replica| replica.stored.take()) {
-            pacer.pod_gone(self.now, None, &stored.id);
+        let nodes = self.cluster.machines.iter().map(|machine| News::NodeGone(machine.name.to_string()));
+        let pods = self.replicas.iter_mut().filter_map(|replica| Some(News::PodGone(None, replica.stored.take()?.id)));
+        nodes.chain(pods).collect::<Vec<_>>().into_iter().for_each(|news| self.tell(news));
+    }
+
+    /// Tells the controller, if one runs.
+    pub fn tell(&mut self, news: News) {
+        if let Some(pacer) = &mut self.pacer {
+            pacer.hear(self.now, news);
         }
+    }
+
+    /// From now on the service's starts take this.
+    pub fn change_start(&mut self, service: usize, start: Start) {
+        Arc::make_mut(&mut self.cluster).services[service].start = start;
+    }
+
+    /// Every app is killed, and restarts in place.
+    pub fn kill_apps(&mut self) {
+        self.ready = 0;
+        (0..self.pods.len()).for_each(|pod| self.kill(pod));
     }
 
     /// Changes a pod behind the controller's back.

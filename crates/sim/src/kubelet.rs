@@ -42,7 +42,7 @@ impl Model {
     }
 
     pub(crate) fn has_waiter(&self, pod: usize) -> bool {
-        self.run.strategy == Strategy::Rampmeter && self.service(pod).pod.has_waiter
+        self.run.strategy == Strategy::Rampmeter && self.service(pod).pod.has_waiter && !self.is_cheap[self.pods[pod].service]
     }
 
     pub(crate) fn record(&mut self, pod: usize, activity: Activity) {
@@ -83,7 +83,7 @@ impl Model {
     }
 
     pub(crate) fn created(&mut self, pod: usize) {
-        if self.is_paced(pod) && !self.has_waiter(pod) && self.boots == 0 {
+        if self.is_paced(pod) && self.service(pod).pod.gate != Gate::None && self.boots == 0 {
             self.record(pod, Activity::Held);
             return self.store(pod);
         }
@@ -128,7 +128,11 @@ impl Model {
     pub(crate) fn app_begins(&mut self, pod: usize) {
         let (now, placed, replica) = (self.now, self.pods[pod], &mut self.replicas[pod]);
         if let pull @ 1.. = self.cluster.services[placed.service].pull {
-            let arrives = *self.pulls.entry((placed.node, placed.service)).or_insert(now + pull);
+            let busy_until = &mut self.nodes[placed.node].pulls_until;
+            let arrives = *self.pulls.entry((placed.node, placed.service)).or_insert_with(|| {
+                *busy_until = now.max(*busy_until) + pull;
+                *busy_until
+            });
             if now < arrives {
                 return self.agenda.add(arrives, Happening::AppBegins(pod));
             }
@@ -221,10 +225,14 @@ impl Model {
     }
 
     pub(crate) fn last_probe(&mut self, pod: usize, run: u32) {
-        let replica = &mut self.replicas[pod];
-        if replica.trace.restarts != run || !matches!(replica.state, State::Running { answers: false, .. }) {
-            return;
+        let replica = &self.replicas[pod];
+        if replica.trace.restarts == run && matches!(replica.state, State::Running { answers: false, .. }) {
+            self.kill(pod);
         }
+    }
+
+    pub(crate) fn kill(&mut self, pod: usize) {
+        let (run, replica) = (self.replicas[pod].trace.restarts, &mut self.replicas[pod]);
         (replica.state, replica.trace.restarts) = (State::BackOff, run + 1);
         replica.trace.timeline.last_mut().into_iter().for_each(|(_, activity)| *activity = Activity::Wasted);
         self.record(pod, Activity::BackOff);

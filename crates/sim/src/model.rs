@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use rampmeter_core::{Learned, Millis, Pacer, SECOND};
+use rampmeter_core::{DEFAULT_WRITES_PER_SECOND, Learned, Millis, Pacer, SECOND};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -24,6 +24,8 @@ pub(crate) struct Node {
     pub relist_phase: Millis,
     /// When it will be through with the pods that it has been given.
     pub set_up_until: Millis,
+    /// It pulls one image at a time, and is busy with that until then.
+    pub pulls_until: Millis,
     pub last_read: Option<Millis>,
     /// The pods whose counters are new since then.
     pub refreshed: Vec<usize>,
@@ -45,7 +47,7 @@ pub struct Model {
     pub clock_skew: i64,
     /// How often a hold has run out under a waiter.
     pub lapses: usize,
-    pub(crate) write_rate: Option<NonZeroU32>,
+    pub(crate) write_rate: NonZeroU32,
     pub(crate) log: Option<Log>,
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) pods: Vec<Placed>,
@@ -56,6 +58,8 @@ pub struct Model {
     pub(crate) replicas: Vec<Replica>,
     /// When a service's image is there, by node and service.
     pub(crate) pulls: HashMap<(usize, usize), Millis>,
+    /// For each service: its stored profile spares it the waiter.
+    pub(crate) is_cheap: Vec<bool>,
     /// The nodes whose CPU has to be divided again.
     pub(crate) disturbed: Vec<usize>,
     pub(crate) boots: u32,
@@ -91,6 +95,7 @@ impl Model {
             pods: Vec::new(),
             relist_phase: seeds.random_range(0..SECOND),
             set_up_until: 0,
+            pulls_until: 0,
             last_read: None,
             refreshed: Vec::new(),
         };
@@ -105,7 +110,7 @@ impl Model {
             misses_releases: 0,
             clock_skew: 0,
             lapses: 0,
-            write_rate: None,
+            write_rate: DEFAULT_WRITES_PER_SECOND,
             log: None,
             run,
             agenda: Agenda::default(),
@@ -113,6 +118,7 @@ impl Model {
             node_named: pods.iter().map(|pod| (cluster.machines[pod.node].name.clone(), pod.node)).collect(),
             replicas: pods.iter().map(|placed| Replica::new(placed, first_seed.wrapping_add(placed.number))).collect(),
             pulls: HashMap::new(),
+            is_cheap: cluster.services.iter().map(|service| cluster.is_cheap(service)).collect(),
             disturbed: Vec::new(),
             boots: 0,
             ready: 0,
@@ -140,9 +146,9 @@ impl Model {
         Self { log: Some(Log::default()), ..self }
     }
 
-    /// Starts the controller afresh, with a limit on its writes. Otherwise each is made as it is decided on.
+    /// Starts the controller afresh, with another limit on its writes.
     pub fn limit_writes(&mut self, per_second: NonZeroU32) {
-        self.write_rate = Some(per_second);
+        self.write_rate = per_second;
         self.start_controller();
     }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use rampmeter_api::names::WAITER;
 use rampmeter_api::pod;
-use rampmeter_core::{DEFAULT_MAX_WAIT, Millis, Pacer, Pod, SECOND};
+use rampmeter_core::{News, DEFAULT_MAX_WAIT, Millis, Pacer, Pod, SECOND};
 use serde_json::{Value, json};
 
 /// The first second of 2026.
@@ -27,8 +27,8 @@ pub fn probe(patience: u64) -> Value {
 }
 
 fn pacer() -> Pacer {
-    let mut pacer = Pacer::new(DEFAULT_MAX_WAIT);
-    pacer.node_changed(millis(0), "node", 1000, true);
+    let mut pacer = Pacer::default();
+    pacer.hear(millis(0), News::Node { name: "node".into(), millicores: 1000, cpus: 1, is_ready: true });
     pacer
 }
 
@@ -57,7 +57,7 @@ impl Kubelet {
         let metadata = json!({"namespace": "shop", "name": "web-0", "uid": "1", "ownerReferences": [owner]});
         let pod = json!({"metadata": metadata, "spec": spec, "status": status});
         let mut kubelet = Self { pod, now: 0, controller: pacer() };
-        kubelet.controller.end_list(millis(0));
+        kubelet.controller.hear(millis(0), News::EndList);
         kubelet.report();
         kubelet
     }
@@ -125,7 +125,7 @@ impl Kubelet {
         if condition["status"] != word {
             (condition["status"], condition["lastTransitionTime"]) = (word.into(), time(self.now).to_string().into());
         }
-        self.controller.pod_changed(millis(self.now), None, self.facts());
+        self.controller.hear(millis(self.now), News::Pod(None, self.facts().into()));
         self.controller.decide(millis(self.now));
         self.facts()
     }
@@ -133,8 +133,8 @@ impl Kubelet {
     /// Whether it counts as starting for the controller, and for `status`, which has only one list of pods.
     pub fn counts(&mut self) -> (bool, bool) {
         let (now, mut onlooker) = (millis(self.now), pacer());
-        onlooker.pod_changed(now, None, self.facts());
-        onlooker.end_list(now);
+        onlooker.hear(now, News::Pod(None, self.facts().into()));
+        onlooker.hear(now, News::EndList);
         onlooker.learn_from_history();
         self.controller.decide(now);
         let counts = |pacer: &mut Pacer| !pacer.outlook(now)[0].starting.is_empty();

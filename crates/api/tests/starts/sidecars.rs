@@ -1,7 +1,7 @@
 //! Sidecars behind the waiter are part of the pod's one start, and those ahead of it are not.
 
 use rampmeter_api::names::WAITER;
-use rampmeter_core::{Basis, ContainerCounter, Counter, Pod, PodCounters, PodId, Reason, SECOND, Stage};
+use rampmeter_core::{News, Basis, ContainerCounter, Counter, Pod, PodCounters, PodId, Reason, SECOND, Stage};
 use serde_json::{Value, json};
 
 use crate::kubelet::{Kubelet, millis, probe, waiter};
@@ -152,7 +152,7 @@ fn replicas_wait_for_an_image_that_is_pulled_behind_a_sidecar() {
     let pulling = kubelet.at(3).answer("proxy").report();
     let id = PodId { name: "web-1".into(), uid: "2".into(), ..pulling.id.clone() };
     let replica = Pod { id, stage: Stage::Waiting { run: 0, age: 0 }, awaits_app: false, report: None, ..pulling };
-    kubelet.controller.pod_changed(millis(3), None, replica);
+    kubelet.controller.hear(millis(3), News::Pod(None, replica.into()));
     let is_held_for_image = |kubelet: &mut Kubelet, second| {
         kubelet.controller.outlook(millis(second))[0].queue.iter().any(|pod| pod.hold.reason == Reason::Image)
     };

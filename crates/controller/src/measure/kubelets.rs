@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use kube::Client;
 use rampmeter_api::kubelet::{Cause, Endpoint, Reads};
-use rampmeter_core::{Millis, SECOND};
+use rampmeter_core::{News, Millis, SECOND};
 use tokio::sync::{mpsc, oneshot, watch as signal};
 use tokio::task::JoinSet;
 
@@ -20,7 +20,6 @@ use crate::clock::{self, now};
 use crate::input::Input;
 use crate::lease::Leadership;
 use crate::metrics::METRICS;
-use crate::news::News;
 use crate::options::Options;
 use crate::watch::View;
 

@@ -7,12 +7,11 @@ use jiff::Timestamp;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 use rampmeter_api::usage;
-use rampmeter_core::{MINUTE, Millis, PodId, Reading, SECOND};
+use rampmeter_core::{News, MINUTE, Millis, PodId, Reading, SECOND};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::clock::{self, now};
 use crate::input::Input;
-use crate::news::News;
 use crate::request::{PATIENT, RequestError, within};
 use crate::watch::{View, list_each};
 

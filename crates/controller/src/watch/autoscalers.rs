@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use kube::runtime::watcher::Event;
 use rampmeter_api::autoscaler::deadline;
-use rampmeter_core::Millis;
+use rampmeter_core::{News, Millis};
 
 use super::mirror::{Key, Mirror};
-use crate::news::News;
 
 #[derive(Default)]
 pub struct Autoscalers {

@@ -12,14 +12,13 @@ use rampmeter_api::policy::StartPolicy;
 use rampmeter_api::profile::StartProfile;
 use rampmeter_api::{missed, pod, rescue};
 use rampmeter_core::rescue::{Recent, Seconds};
-use rampmeter_core::{Labels, Millis, Pacer, Terms};
+use rampmeter_core::{News, Labels, Millis, Pacer, Terms};
 
 use super::autoscalers::Autoscalers;
 use super::mirror::{Key, Mirror};
 use super::policies::Policies;
 use super::profiles::Profiles;
 use crate::clock;
-use crate::news::News;
 
 pub enum Change {
     Namespace(Box<Event<Namespace>>),
@@ -55,7 +54,7 @@ impl Feed {
     }
 
     pub fn drive(&mut self, change: &Change, pacer: &mut Pacer) {
-        self.apply(change).into_iter().for_each(|news| drop(news.tell(pacer, clock::now())));
+        self.apply(change).into_iter().for_each(|news| drop(pacer.hear(clock::now(), news)));
     }
 
     /// `architectures` are those that the waiter's image has.

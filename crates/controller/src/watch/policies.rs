@@ -6,11 +6,10 @@ use kube::ResourceExt;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::Event;
 use rampmeter_api::policy::{BOOST_NOT_ENABLED, StartPolicy, StartPolicyStatus, Unusable, compile};
-use rampmeter_core::Policy;
+use rampmeter_core::{News, Policy};
 
 use super::mirror::Mirror;
 use crate::clock;
-use crate::news::News;
 
 #[derive(Debug)]
 pub struct Stored {

@@ -9,11 +9,10 @@ use kube::runtime::watcher::Event;
 use rampmeter_api::owner::Owner;
 use rampmeter_api::pod;
 use rampmeter_api::profile::{StartProfile, Version};
-use rampmeter_core::{Confidence, Learned, MINUTE, Millis, SECOND, Tail};
+use rampmeter_core::{News, Confidence, Learned, MINUTE, Millis, SECOND, Tail};
 
 use super::mirror::Mirror;
 use crate::clock;
-use crate::news::News;
 
 /// Two figures that differ by more than this factor are worth an early write.
 const MUCH: f64 = 1.2;
@@ -46,7 +45,7 @@ impl Outline {
     fn of(Learned { workload, profile }: &Learned) -> Self {
         Self {
             workload: *workload,
-            cost: profile.cost().map_or(0.0, |cost| cost.worst + cost.wait + cost.tail.cpu as f64),
+            cost: profile.cost().map_or(0.0, |cost| cost.expected + cost.wait + cost.tail.cpu as f64),
             tail: profile.tail(),
             sureness: (profile.confidence(), profile.is_measured()),
         }

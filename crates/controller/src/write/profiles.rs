@@ -10,14 +10,13 @@ use rampmeter_api::names::INSTALLATION;
 use rampmeter_api::owner::Owner;
 use rampmeter_api::profile::StartProfile;
 use rampmeter_core::jitter::Backoff;
-use rampmeter_core::{Learned, MINUTE, Millis, SECOND};
+use rampmeter_core::{News, Learned, MINUTE, Millis, SECOND};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::clock;
 use crate::input::Input;
 use crate::lease::Leadership;
 use crate::metrics::METRICS;
-use crate::news::News;
 use crate::request::{PATIENT, RequestError, within};
 use crate::watch::{Subject, View};
 

@@ -3,7 +3,7 @@
 use super::tail::Tail;
 use crate::{MINUTE, Millis, Patience, SECOND, Share};
 
-/// Margin: a start is assumed to use this many cores until it has been seen beside free ones.
+/// Margin: a start is assumed to use this many cores until something shows otherwise.
 pub(crate) const UNSEEN_CORES: f64 = 2.0;
 /// Margin: stands in for the patience of a pod that no probe kills.
 const NOMINAL_PATIENCE: Millis = 15 * SECOND;
@@ -35,9 +35,8 @@ pub struct Cost {
     pub bounds: (f64, f64),
     /// The time in which it sleeps before it computes.
     pub wait: f64,
-    /// The most cores that it has been seen to use at once, and whether it had more on offer then.
-    pub cores: f64,
-    pub is_width_known: bool,
+    /// The most cores that it has been seen to use at once. In a crowd it uses fewer than it could.
+    pub cores: Option<f64>,
     pub tail: Tail,
 }
 
@@ -47,6 +46,8 @@ pub(crate) struct Job {
     pub share: Share,
     /// The most that it can use at once.
     pub cores: f64,
+    /// How long its app has run, and when it begins to compute.
+    pub age: Millis,
     pub begins: f64,
     /// The CPU time that it needs until it is Ready, and after that.
     pub work: f64,
@@ -80,8 +81,7 @@ impl Cost {
 
     /// The most that it may use at once.
     pub fn cores_on(&self, share: Share, node_cores: f64) -> f64 {
-        let cores = if self.is_width_known { self.cores } else { self.cores.max(UNSEEN_CORES) };
-        cores.min(share.most_cores()).min(node_cores)
+        self.cores.unwrap_or(UNSEEN_CORES).min(share.most_cores()).min(node_cores)
     }
 
     /// A start on so many `cores` that has `used` this much CPU time, and whose app runs at `launch`.
@@ -90,14 +90,16 @@ impl Cost {
     /// out, and half of it is the guess. Both grow with what the start really uses.
     pub(crate) fn job(&self, share: Share, patience: Patience, cores: f64, used: f64, launch: f64) -> Job {
         let own = patience.own.unwrap_or(NOMINAL_PATIENCE).max(SECOND);
-        let cap = own.min(LONGEST_TELLING_PATIENCE) as f64 * cores;
+        let speed = cores.max(share.most_cores().min(1.0));
+        let cap = own.min(LONGEST_TELLING_PATIENCE) as f64 * speed;
         let is_claim = self.source != Source::Counters && self.expected - used > cap.max(MAY_NEED * used);
         let is_guess = is_claim || matches!(self.source, Source::Guess | Source::LowerBound);
         let guess = self.expected.clamp(cap / 2.0, cap) - used;
-        let if_long = (MAY_NEED * used).min(own as f64 * cores - used).max(used / MAY_NEED);
+        let if_long = (MAY_NEED * used).min(own as f64 * speed - used).max(used / MAY_NEED);
         Job {
             share,
             cores,
+            age: -launch as Millis,
             begins: (launch + self.wait).max(0.0),
             work: if is_guess { guess.max(if_long) } else { (self.expected - used).max(0.0) },
             tail: self.tail.cpu as f64,
@@ -110,7 +112,7 @@ impl Cost {
 
 impl Job {
     pub fn is_computing(&self) -> bool {
-        self.begins == 0.0 && !self.is_stalled && self.work + self.tail > 0.0
+        self.begins == 0.0 && !self.is_stalled && self.work > 0.0
     }
 
     /// What has kept it for so long is expected to keep it as long again.

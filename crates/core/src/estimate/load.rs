@@ -63,8 +63,8 @@ impl Sightings {
         self.other_load = Some((self.other_load(time).clamp((busy - starts).max(0.0), busy), time));
     }
 
-    /// What a start is taken to use here, if it has never been seen beside free cores.
-    pub fn unseen_cores(&self) -> f64 {
+    /// What a start is taken to use here, even if it has been seen to use less: that may have been in a crowd.
+    pub fn least_cores(&self) -> f64 {
         self.width.map_or(UNSEEN_CORES, |cores| cores.clamp(1.0, UNSEEN_CORES))
     }
 

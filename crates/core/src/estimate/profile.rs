@@ -40,9 +40,8 @@ pub struct Sample {
     /// The time that it slept at first, and the most that it can have slept in all.
     pub wait: Millis,
     pub most_wait: Millis,
-    /// The most CPU that it was seen to use at once, and whether that was all that it could get.
+    /// The most CPU that it was seen to use at once.
     pub millicores: Option<u64>,
-    pub was_crowded: bool,
     /// What its node had for starts.
     pub node_millicores: Option<u64>,
     /// The further CPU time that it used in its first 40 s of being Ready.
@@ -52,8 +51,8 @@ pub struct Sample {
 
 impl Sample {
     pub fn new(basis: Basis, least: Millis, most: Millis) -> Self {
-        let (wait, most_wait, cpu_after, millicores, node_millicores, was_crowded, was_killed) = Default::default();
-        Self { basis, least, most, wait, most_wait, millicores, was_crowded, node_millicores, cpu_after, was_killed }
+        let (wait, most_wait, cpu_after, millicores, node_millicores, was_killed) = Default::default();
+        Self { basis, least, most, wait, most_wait, millicores, node_millicores, cpu_after, was_killed }
     }
 
     pub fn is_measured(&self) -> bool {
@@ -133,13 +132,13 @@ impl Profile {
             most => (Source::WallTime, (median(least)?, most as f64)),
         };
         let after = Tail { cpu: starts.clone().map(|own| own.cpu_after).max()?, lasts: UNMETERED };
+        let millicores = starts.clone().filter_map(|own| own.millicores).max();
         Some(Cost {
             source,
             expected,
             bounds,
             wait: median(starts.clone().map(|own| own.wait as f64))?,
-            cores: starts.clone().filter_map(|own| own.millicores).fold(1000, u64::max) as f64 / 1000.0,
-            is_width_known: starts.clone().any(|own| own.is_measured() && !own.was_crowded),
+            cores: millicores.or(self.is_measured().then_some(0)).map(|most| most.max(1000) as f64 / 1000.0),
             tail: self.tail().filter(|tail| tail.cpu > after.cpu).unwrap_or(after),
         })
     }

@@ -4,7 +4,7 @@ use super::counters::Progress;
 use super::load::SMALL_LOAD;
 use super::profile::{Basis, LONGEST_START_CPU, Sample, UNMETERED};
 use super::start::{LITTLE, Start};
-use super::{LATEST_NEWS, ROUNDING, SPREAD};
+use super::{LATEST_NEWS, ROUNDING};
 use crate::Millis;
 
 impl Start {
@@ -27,13 +27,11 @@ impl Start {
         let cpu = after.cpu.saturating_sub(burnt).clamp(last.cpu, most);
         let unread = (cores_after * UNMETERED.saturating_sub(after.at - took) as f64) as Millis;
         // CPU that it used after Ready is left out, because it would look like more threads.
-        let (cores, offered) = self.widest(if cores_after > LITTLE { last.at } else { ended }).unzip();
-        let cores = cores.map(|cores| cores.min(most_cores));
+        let cores = self.widest(if cores_after > LITTLE { last.at } else { ended }).map(|own| own.min(most_cores));
         Some(Sample {
             wait: self.wait(cpu, cores.unwrap_or(0.0).max(1.0)),
             most_wait: took.saturating_sub((cpu as f64 / most_cores) as Millis),
             millicores: cores.map(|cores| (cores * 1000.0) as u64),
-            was_crowded: offered.is_none_or(|offered| offered < SPREAD.min(most_cores)),
             cpu_after: if cores_after > SMALL_LOAD { after.cpu - cpu + unread } else { after.cpu - most },
             ..Sample::new(Basis::Counters(cpu), least, most)
         })
@@ -55,16 +53,12 @@ impl Start {
         self.took?.checked_sub(signal.period.saturating_mul(periods) + LATEST_NEWS).filter(|&age| age >= signal.delay)
     }
 
-    /// The most cores that it used between two counters if its work was over by `ended`, and the cores on offer then.
-    fn widest(&self, ended: Millis) -> Option<(f64, f64)> {
+    /// The most cores that it used between two counters, if its work was over by `ended`.
+    fn widest(&self, ended: Millis) -> Option<f64> {
         let readings = std::iter::once(Progress::default()).chain(self.readings.iter().copied());
-        let rates = readings.zip(&self.readings).filter(|(from, _)| from.at < ended).map(|(from, to)| {
-            let time = to.at.min(ended) - from.at;
-            // Over a short time, rounding and a tail would be most of the figure.
-            let cores = (to.cpu - from.cpu) as f64 / time.max(2 * ROUNDING) as f64;
-            (cores, self.offered(from.at, from.at + time) / time as f64)
-        });
-        rates.max_by(|a, b| a.0.total_cmp(&b.0))
+        let spans = readings.zip(&self.readings).filter(|(from, _)| from.at < ended);
+        // Over a short time, rounding and a tail would be most of the figure.
+        spans.map(|(from, to)| (to.cpu - from.cpu) as f64 / (to.at.min(ended) - from.at).max(2 * ROUNDING) as f64).reduce(f64::max)
     }
 
     /// How long it slept at first. Its early counters tell that, or else the last probe that it failed.

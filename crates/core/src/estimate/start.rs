@@ -4,6 +4,7 @@
 
 use super::cost::{Cost, Job, Source};
 use super::counters::{COUNTER_PERIOD, Progress};
+use super::load::SMALL_LOAD;
 use super::profile::{LONGEST_START_CPU, Sample};
 use super::{LATEST_NEWS, ROUNDING, SPREAD};
 use crate::{MINUTE, Millis, Patience, Pod, SECOND};
@@ -79,7 +80,7 @@ impl Start {
 
     /// What it has yet to do. Once it is Ready, that is at most its tail.
     pub fn job(&self, now: Millis, pod: &Pod, cost: &Cost, node_cores: f64) -> Job {
-        let cores = self.seen_cores.unwrap_or(cost.cores_on(pod.share, node_cores));
+        let cores = Cost { cores: self.seen_cores.or(cost.cores), ..*cost }.cores_on(pod.share, node_cores);
         let cost = if self.has_overrun(now, cost) { Cost { source: Source::Guess, ..*cost } } else { *cost };
         let mut job = cost.job(pod.share, self.patience, cores, self.used, -(self.age(now) as f64));
         job.tail = (job.tail - (self.used - cost.expected).max(0.0)).max(0.0);
@@ -120,12 +121,12 @@ impl Start {
         self.offers.iter().rev().fold((0.0, until), add).0
     }
 
-    /// It has been seen to use `cores` since it was of this age, while it was `offered` so many.
-    pub fn saw_use(&mut self, since: Millis, cores: f64, offered: f64) {
-        if cores < offered.min(1.0) * LITTLE {
-            self.asleep_since.get_or_insert(since);
-        } else if self.asleep_since.take().is_none() && (cores * SPREAD < offered || cores > offered * SPREAD) {
-            self.seen_cores = Some(cores).filter(|&cores| cores < offered || cores >= 1.0);
+    /// A waiter has seen free cores while the node's starts used only this `part` of what we thought.
+    pub fn saw_free_cores(&mut self, part: f64) {
+        if part < LITTLE {
+            self.asleep_since.get_or_insert(0);
+        } else if part * SPREAD < 1.0 {
+            self.seen_cores = Some(self.offer() * part);
         }
     }
 
@@ -139,8 +140,15 @@ impl Start {
         self.readings.push(reading);
         let from = last.at.max(cost.wait as Millis);
         if let Some(time) = reading.at.checked_sub(from).filter(|&time| time >= COUNTER_PERIOD / 4) {
-            let [used, offered] = [(reading.cpu - last.cpu) as f64, self.offered(from, reading.at)];
-            self.saw_use(from, used / time as f64, offered / time as f64);
+            let [used, offered] = [(reading.cpu - last.cpu) as f64, self.offered(from, reading.at)].map(|cpu| cpu / time as f64);
+            let was_asleep = self.asleep_since.take();
+            if used < SMALL_LOAD.min(offered * LITTLE) {
+                self.asleep_since = was_asleep.or(Some(from));
+            } else if was_asleep.is_none() {
+                // A crowd that we don't see would look the same, so counters show it to be no narrower than a thread.
+                let is_plain = used * SPREAD < offered || used > offered * SPREAD;
+                self.seen_cores = is_plain.then_some(used).or(self.seen_cores).map(|cores| cores.max(1.0));
+            }
         }
         let since = if reading.cpu as f64 > cost.expected * LITTLE { reading.at } else { reading.at.max(from) };
         self.used = reading.cpu as f64 + self.asleep_since.map_or(self.offered(since, self.served), |_| 0.0);

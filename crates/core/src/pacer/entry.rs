@@ -152,11 +152,10 @@ impl Entry {
         matches!(self.pod.stage, Stage::Waiting { run: 1.., .. })
     }
 
-    /// Whether its waiter runs, or should in a moment. A ticket that is there before it saves the pod two seconds. But
-    /// the kubelet could act on it much later, when a policy's limit is full.
-    pub fn can_take_ticket(&self, now: Millis) -> bool {
-        let is_fresh = self.pod.waiter_is_first && now < self.notes.phase_since + USUAL_SETUP;
-        (self.is_held() || (is_fresh && !self.terms().can_hold())) && now >= self.delivery.retry_at
+    /// Whether its waiter should run in a moment. A ticket that is there before it saves the pod two seconds. But the
+    /// kubelet could act on it much later, when a policy's limit is full.
+    pub fn is_about_to_wait(&self, now: Millis) -> bool {
+        self.pod.waiter_is_first && now < self.notes.phase_since + USUAL_SETUP && !self.terms().can_hold()
     }
 
     pub fn is_pulling(&self, now: Millis) -> bool {

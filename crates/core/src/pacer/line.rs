@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::entry::Entry;
+use super::entry::{Entry, USUAL_SETUP};
 use super::node::Node;
 use crate::admit::order::{Queued, Turn, order};
 use crate::admit::{Candidate, Picture, Verdict, admit, timeline};
@@ -154,11 +154,14 @@ fn in_order(node: &Node, now: Millis, cores: f64, profiles: &Profiles, rules: &R
         let is_early = entry.waits_again() && now < entry.notes.joined_queue + REBOOT_ROLL_CALL;
         is_early && node.count(|other| has_yet_to_show(other) && other.pod.priority > entry.pod.priority) > 0
     };
+    // Early releases would pile up while a kubelet is slow or pulls our image, and all be obeyed at once.
+    let is_late = |own: &Entry| (4 * USUAL_SETUP / 5..MINUTE).contains(&now.saturating_sub(own.notes.left_queue));
+    let releases_early = node.count(|own| own.is_released() && !own.is_held() && is_late(own)) == 0;
     let facts = |&(index, entry): &(usize, &Entry)| {
         let (pod, job, is_serving) = (&entry.pod, entry.next_job(cores, &node.seen), profiles.is_serving(&entry.pod));
         Queued {
             turn: Turn::new(index, pod.priority, groups(entry), entry.notes.joined_queue),
-            can_go: (entry.can_take_ticket(now) || entry.when_free().is_some()) && !gives_way(entry),
+            can_go: (entry.is_held() || (releases_early && entry.is_about_to_wait(now)) || entry.when_free().is_some()) && now >= entry.delivery.retry_at && !gives_way(entry),
             has_idle_ticket: entry.when_free().is_some(),
             is_asked_for: rules.autoscaler_wait(pod, entry.terms(), is_serving).is_some(),
             is_further_replica: is_serving || under_way.contains(&pod.workload),

@@ -85,8 +85,7 @@ impl Node {
 
     pub fn cost(&self, profiles: &Profiles, pod: &Pod) -> Cost {
         let cost = profiles.cost(pod);
-        let cores = if cost.is_width_known { cost.cores } else { cost.cores.max(self.seen.unseen_cores()) };
-        Cost { cores, is_width_known: true, ..cost }
+        Cost { cores: Some(cost.cores.unwrap_or(0.0).max(self.seen.least_cores())), ..cost }
     }
 
     /// Brings the costs of the pods that are under way up to date.

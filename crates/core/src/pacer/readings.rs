@@ -77,9 +77,7 @@ pub(super) fn reported(node: &mut Node, now: Millis, report: Report) {
     let starts = node.entries.iter_mut().filter(|entry| is_computing(entry)).filter_map(|entry| entry.start_mut());
     let starts: Vec<_> = starts.filter(|start| start.age(now) > SECOND + SECOND / 2).collect();
     let (offered, count) = (starts.iter().map(|start| start.offer()).sum::<f64>(), starts.len() as f64);
-    for start in starts.into_iter().filter(|_| used < offered) {
-        start.saw_use(start.age(now) / 2, start.offer() * used / offered, start.offer());
-    }
+    starts.into_iter().for_each(|start| start.saw_free_cores(used / offered));
     node.seen.width = (count > 0.0 && used > count / 2.0).then_some(used / count).or(node.seen.width);
 }
 

@@ -81,7 +81,7 @@ fn finding_in_a_crowd(pod: Pod) -> Option<Finding> {
 
 fn cost(seconds: f64) -> Option<Cost> {
     let expected = seconds * SECOND as f64;
-    Some(Cost { expected, source: Source::Counters, cores: 1.0, is_width_known: true, ..Cost::default() })
+    Some(Cost { expected, source: Source::Counters, cores: Some(1.0), ..Cost::default() })
 }
 
 #[test]

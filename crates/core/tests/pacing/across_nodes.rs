@@ -1,9 +1,10 @@
 //! Cluster limits over several nodes, with pods moved from stage to stage by hand.
 
-use rampmeter_core::{
-    Action, DEFAULT_MAX_WAIT, Limits, MINUTE, Millis, Order, Pacer, Pod, Policy, Reason, SECOND, Stage,
+use rampmeter_core::{News, 
+    Write, DEFAULT_MAX_WAIT, Limits, MINUTE, Millis, Order, Pacer, Pod, Policy, Reason, SECOND, Stage,
 };
 
+use crate::by_hand::ByHand;
 use crate::model::Model;
 use crate::policies::{after, at_most, quick, rate};
 
@@ -21,23 +22,17 @@ pub fn cluster(limits: Limits) -> Policy {
 }
 
 pub fn listed(policy: Policy, pods: &[Pod]) -> Pacer {
-    let mut pacer = Pacer::new(DEFAULT_MAX_WAIT);
-    pacer.policy_changed(START, policy.into());
-    pods.iter().for_each(|pod| drop(pacer.pod_changed(START, None, pod.clone())));
-    pacer.end_list(START);
+    let mut pacer = Pacer::default();
+    pacer.set_policy(START, policy);
+    pods.iter().for_each(|pod| drop(pacer.show(START, pod.clone())));
+    pacer.hear(START, News::EndList);
     pacer
 }
 
 /// The pods that are allowed to leave within two seconds from `from`.
 pub fn released(pacer: &mut Pacer, from: Millis) -> Vec<String> {
-    let actions = (from..from + 2 * SECOND).step_by(50).flat_map(|now| pacer.decide(now));
-    let name = |action| match action {
-        Action::Write { pod, ticket } | Action::Lift { pod, ticket } if ticket.may_let_go() => {
-            Some(pod.name.to_string())
-        }
-        _ => None,
-    };
-    actions.filter_map(name).collect()
+    let writes = (from..from + 2 * SECOND).step_by(50).flat_map(|now| pacer.writes(now));
+    writes.filter(|write| write.ticket.may_let_go()).map(|write| write.pod.name.to_string()).collect()
 }
 
 #[test]
@@ -50,7 +45,7 @@ fn the_free_place_goes_to_the_highest_priority_on_any_node() {
     for (round, [ends, next]) in [["p0", "p4"], ["p4", "p3"], ["p3", "p2"], ["p2", "p1"]].into_iter().enumerate() {
         let now = START + 2 * SECOND * (round as Millis + 1);
         let pod = pods.iter().find(|pod| &*pod.id.name == ends).unwrap();
-        pacer.pod_changed(now, None, Pod { stage: READY, ..pod.clone() });
+        pacer.show(now, Pod { stage: READY, ..pod.clone() });
         assert_eq!(released(&mut pacer, now), [next]);
     }
 }
@@ -64,7 +59,7 @@ fn a_dead_node_gives_its_places_back() {
     ];
     let mut pacer = listed(cluster(at_most(1)), &pods);
     assert!(released(&mut pacer, START).is_empty());
-    pacer.node_changed(START + 2 * SECOND, "dead", 1000, false);
+    pacer.set_node(START + 2 * SECOND, "dead", 1000, false);
     assert_eq!(released(&mut pacer, START + 2 * SECOND), ["next"]);
 }
 
@@ -74,11 +69,11 @@ fn starts_of_finished_and_deleted_pods_still_count_for_the_next_controller() {
     let finished = Pod { stage: Stage::Finished { age: Some(10 * SECOND) }, ..held("finished", "a", 0) };
     let deleted = Pod { stage: READY, ..held("deleted", "b", 0) };
     let mut first = listed(policy.clone(), &[finished.clone(), deleted.clone()]);
-    first.pod_gone(START, None, &deleted.id);
+    first.delete(START, &deleted.id);
 
-    let mut second = listed(policy, &[finished, next]);
+    let mut second = listed(policy.clone(), &[finished, next]);
     let departed = first.policy_outlooks(START)["all"].departed.clone();
-    departed.into_iter().for_each(|start| second.restore_departed(START, "all", start));
+    second.hear(START, News::Policy(policy.into(), departed));
     assert!(released(&mut second, START + 46 * SECOND).is_empty());
     assert_eq!(released(&mut second, START + 49 * SECOND), ["next"]);
 }
@@ -97,16 +92,19 @@ fn a_dependency_counts_while_it_has_no_node_but_not_in_another_namespace_or_whil
 }
 
 #[test]
-fn a_pod_that_an_autoscaler_asked_for_goes_within_its_window_unless_a_policy_states_max_wait() {
-    for (max_wait, goes) in [(None, true), (Some(60 * MINUTE), false)] {
-        let pods = [Pod { stage: READY, ..held("first", "a", 0) }, Pod { owner: Some(7), ..held("asked", "a", 0) }];
-        let mut pacer = listed(Policy { max_wait, ..cluster(rate(1, 30 * MINUTE)) }, &pods);
-        pacer.autoscaler_changed(7, Some(5 * MINUTE));
-        assert!(released(&mut pacer, START + MINUTE).is_empty());
-        let is_asked_for = |action: &&Action| matches!(action, Action::Write { ticket, .. } if (ticket.order, ticket.reason) == (Order::Go, Some(Reason::Autoscaler)));
-        let actions = pacer.decide(START + 3 * MINUTE);
-        let releases =
-            actions.iter().filter(|action| matches!(action, Action::Write { ticket, .. } if ticket.order == Order::Go));
-        assert_eq!([releases.count(), actions.iter().filter(is_asked_for).count()], [usize::from(goes); 2]);
+fn a_pod_that_an_autoscaler_asked_for_passes_a_full_cpu_but_no_rule_of_its_user() {
+    for (limits, reasons) in [(Limits::default(), vec![Some(Reason::Autoscaler)]), (rate(1, 10 * MINUTE), vec![])] {
+        let long = |name| {
+            let mut pod = Pod { declared_cost: Some(100 * SECOND), ..held(name, "a", 0) };
+            (pod.patience.own, pod.patience.kills_after) = (Some(5 * MINUTE), Some(10 * MINUTE));
+            pod
+        };
+        let starting = Pod { stage: Stage::Running { run: 0, age: 0, ready_after: None }, ..long("starting") };
+        let pods = [Pod { stage: READY, ..long("first") }, starting, Pod { owner: Some(7), ..long("asked") }];
+        let mut pacer = listed(cluster(limits), &pods);
+        pacer.hear(START, News::Autoscaler(7, Some(MINUTE)));
+        let writes = (START..START + MINUTE).step_by(1000).flat_map(|now| pacer.writes(now));
+        let releases = writes.filter(|write| write.ticket.order == Order::Go).map(|write| write.ticket.reason);
+        assert_eq!(releases.take(1).collect::<Vec<_>>(), reasons);
     }
 }

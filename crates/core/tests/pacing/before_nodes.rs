@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use rampmeter_core::{Gate, HoldAt, Limits, MINUTE, Notice, Pacer, Pod, Policy, Reading, SECOND, Stage};
+use rampmeter_core::{News, Gate, HoldAt, Limits, MINUTE, Notice, Pacer, Pod, Policy, Reading, SECOND, Stage};
 
+use crate::by_hand::ByHand;
 use crate::across_nodes::{READY, START, cluster, held, listed, released};
 use crate::policies::at_most;
 
@@ -22,14 +23,14 @@ fn a_lifted_pod_keeps_its_place_until_ready_but_not_for_ever_without_a_node() {
     let mut pacer = listed(one_at_a_time(), &pods);
     assert_eq!(released(&mut pacer, START), ["a"]);
     let bound = Pod { node: Some("node".into()), gate: Gate::Lifted, ..pods[1].clone() };
-    pacer.pod_changed(START + 2 * SECOND, None, bound.clone());
+    pacer.show(START + 2 * SECOND, bound.clone());
     assert!(released(&mut pacer, START + MINUTE).is_empty());
-    pacer.pod_changed(START + 2 * MINUTE, None, Pod { stage: READY, ..bound });
+    pacer.show(START + 2 * MINUTE, Pod { stage: READY, ..bound });
     assert_eq!(released(&mut pacer, START + 2 * MINUTE), ["b"]);
     assert!(released(&mut pacer, START + 2 * MINUTE + 20 * SECOND).is_empty());
     assert_eq!(released(&mut pacer, START + 3 * MINUTE), ["c"]);
-    pods.iter().for_each(|pod| pacer.pod_gone(START + 4 * MINUTE, None, &pod.id));
-    pacer.decide(START + 4 * MINUTE);
+    pods.iter().for_each(|pod| pacer.delete(START + 4 * MINUTE, &pod.id));
+    pacer.writes(START + 4 * MINUTE);
     assert!(pacer.is_empty() && pacer.next_wakeup().is_none());
 }
 
@@ -39,7 +40,7 @@ fn a_new_leader_counts_the_gates_that_the_last_one_lifted() {
     for lifted in [unscheduled.clone(), Pod { node: Some("node".into()), ..unscheduled }] {
         let mut pacer = listed(one_at_a_time(), &[lifted.clone(), gated("a", 2), gated("b", 1)]);
         assert!(released(&mut pacer, START).is_empty());
-        pacer.pod_changed(START + 5 * SECOND, None, Pod { node: Some("node".into()), stage: READY, ..lifted });
+        pacer.show(START + 5 * SECOND, Pod { node: Some("node".into()), stage: READY, ..lifted });
         assert_eq!(released(&mut pacer, START + 5 * SECOND), ["a"]);
     }
 }
@@ -47,9 +48,9 @@ fn a_new_leader_counts_the_gates_that_the_last_one_lifted() {
 #[test]
 fn max_wait_a_pause_and_the_end_of_its_policy_each_lift_a_gate() {
     let ways: [fn(&mut Pacer); 3] = [
-        |pacer| pacer.policy_changed(START, Arc::new(Policy { max_wait: Some(30 * SECOND), ..one_at_a_time() })),
-        |pacer| pacer.set_paused(START, true),
-        |pacer| pacer.policy_gone(START, "all"),
+        |pacer| pacer.set_policy(START, Policy { max_wait: Some(30 * SECOND), ..one_at_a_time() }),
+        |pacer| drop(pacer.hear(START, News::Paused(true))),
+        |pacer| drop(pacer.hear(START, News::PolicyGone("all".into()))),
     ];
     for way in ways {
         let starting = Pod { node: Some("node".into()), gate: Gate::Lifted, ..gated("starting", 0) };
@@ -77,7 +78,7 @@ fn a_pod_that_had_our_gate_is_not_told_that_it_would_have_been_held() {
         let costly = |name| Pod { declared_cost: Some(20 * SECOND), ..held(name, "node", 0) };
         let bound = Pod { has_waiter: false, gate, stage: Stage::Preparing, ..costly("new") };
         let mut pacer = listed(cluster(Limits::default()), &[Pod { stage: running, ..costly("long") }, bound.clone()]);
-        pacer.pod_changed(START + SECOND, None, Pod { stage: running, ..bound })
+        pacer.show(START + SECOND, Pod { stage: running, ..bound })
     };
     assert!(matches!(notice_beside_a_long_start(Gate::None), Some(Notice::WouldHold { starting: 1, .. })));
     assert_eq!(notice_beside_a_long_start(Gate::Lifted), None);
@@ -89,7 +90,7 @@ fn pods_are_steered_from_backlog_from_load_and_from_those_just_steered() {
     let slow = |name: &str, node| Pod { declared_cost: Some(8 * SECOND), ..held(name, node, 0) };
     let with = |pods: &[Pod]| {
         let mut pacer = listed(cluster(Limits::default()), pods);
-        nodes().iter().for_each(|node: &Arc<str>| pacer.node_changed(START, node, 1000, true));
+        nodes().iter().for_each(|node: &Arc<str>| pacer.set_node(START, node, 1000, true));
         pacer
     };
     let (new, only_a) = (slow("new", ""), vec![vec![Arc::from("a")]]);
@@ -97,7 +98,7 @@ fn pods_are_steered_from_backlog_from_load_and_from_those_just_steered() {
     assert_eq!(with(&[slow("one", "a"), slow("two", "a")]).steer(START, &new, nodes(), false), only_a);
 
     let mut loaded = with(&[]);
-    loaded.node_measured("a", Reading { ended: START, window: 15 * SECOND, millicores: 900 });
+    loaded.hear(START, News::NodeMeasured("a".into(), Reading { ended: START, window: 15 * SECOND, millicores: 900 }));
     assert_eq!(loaded.steer(START, &new, nodes(), false), only_a);
 
     let mut idle = Pod { stage: READY, ..slow("idle", "b") };

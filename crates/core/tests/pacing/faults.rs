@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
-use rampmeter_core::{
-    Action, DEFAULT_MAX_WAIT, MINUTE, Millis, Order, Pacer, Pod, Reason, SECOND, Stage, Ticket, Went,
+use rampmeter_core::{LongerProbes, News, 
+    Write, DEFAULT_MAX_WAIT, MINUTE, Millis, Order, Pacer, Pod, Reason, SECOND, Stage, Ticket, Went,
 };
 
+use crate::by_hand::ByHand;
 use crate::model::{Model, NODE, Service};
 
 const SEEDS: std::ops::Range<u64> = 0..4;
@@ -20,8 +21,7 @@ fn assert_settles(model: &mut Model, limit: Millis) {
 }
 
 fn releases_since(model: &Model, time: Millis) -> usize {
-    let is_release = |action: &Action| matches!(action, Action::Write { ticket, .. } if ticket.order == Order::Go);
-    model.log().actions.iter().filter(|(at, action)| *at > time && is_release(action)).count()
+    model.log().writes.iter().filter(|(at, write)| *at > time && write.ticket.order == Order::Go).count()
 }
 
 #[test]
@@ -53,40 +53,13 @@ fn a_release_that_the_kubelet_missed_is_written_again() {
 }
 
 #[test]
-fn a_release_that_was_taken_back_during_a_slow_set_up_keeps_its_room() {
-    let mut model = Model::new(1, &[Service::new(2, 35 * SECOND, MINUTE)], 0);
-    model.run_until(SECOND, |_| false);
-    let ticket = Some(Ticket::first(0, DEFAULT_MAX_WAIT));
-    let pod = |index, stage| Pod { stage, ticket: ticket.clone(), ..model.pod(index) };
-    let mut pacer = Pacer::new(DEFAULT_MAX_WAIT);
-    pacer.node_changed(0, NODE, 1000, true);
-    pacer.end_list(0);
-    let mut releases = Vec::new();
-    for second in 0..20 {
-        let arrival = [(0, pod(0, Stage::Preparing)), (8, pod(1, Stage::Waiting { run: 0, age: 0 }))];
-        for (_, pod) in arrival.into_iter().filter(|(at, _)| *at == second) {
-            pacer.pod_changed(second * SECOND, None, pod);
-        }
-        pacer.kubelet_read(second * SECOND, NODE, &[]);
-        for action in pacer.decide(second * SECOND) {
-            let Action::Write { pod, ticket } = action else { continue };
-            releases.extend(ticket.may_let_go().then_some(pod));
-        }
-    }
-    assert_eq!(releases, [model.pod(0).id]);
-}
-
-#[test]
 fn a_new_leader_renews_every_hold_because_it_cannot_know_their_age() {
     let mut model = Model::new(1, &[Service::new(6, 40 * SECOND, MINUTE)], 0);
     model.run_until(20 * SECOND, |_| false);
-    let before = model.log().actions.len();
+    let before = model.log().writes.len();
     model.start_controller();
     model.run_until(21 * SECOND, |_| false);
-    let written = model.log().actions[before..].iter().filter_map(|(_, action)| match action {
-        Action::Write { pod, .. } => Some(&pod.name),
-        _ => None,
-    });
+    let written = model.log().writes[before..].iter().map(|(_, write)| &write.pod.name);
     assert_eq!(written.collect::<HashSet<_>>().len(), 6 - model.log().starts.len());
 }
 
@@ -161,21 +134,9 @@ fn the_controller_may_die_among_learned_starts_that_are_slow_to_show() {
 }
 
 #[test]
-fn an_absurd_cost_adds_at_most_a_minute_to_the_tickets_behind_it() {
-    let mut model = Model::new(1, &[Service::new(1, SECOND, 15 * SECOND), Service::new(3, SECOND, 15 * SECOND)], 0)
-        .with(|own| own.services[0].pod.declared_cost = Some(60 * MINUTE));
-    assert_settles(&mut model, 5 * MINUTE);
-    model.run_until(6 * MINUTE, |_| false);
-    let unseen = model.log().actions.iter().filter_map(|(_, action)| match action {
-        Action::Write { ticket, .. } => Some(ticket.unseen_ms),
-        _ => None,
-    });
-    assert_eq!(unseen.max(), Some(MINUTE));
-}
-
-#[test]
 fn a_pod_that_does_not_fit_yet_is_told_of_the_work_ahead_of_it() {
-    let (mut model, mut behind_refused) = (Model::new(1, &slow_starters(10), 0), 0);
+    let own_probes = Service { longer_probes: LongerProbes::Off, ..Service::new(3, 2 * SECOND, 15 * SECOND) };
+    let (mut model, mut behind_refused) = (Model::new(1, &vec![own_probes; 10], 0), 0);
     for now in (1..30).map(|seconds| seconds * SECOND) {
         model.run_until(now, |_| false);
         let last = model.pacer().outlook(now).remove(0).queue.pop().expect("some still wait");
@@ -218,37 +179,14 @@ fn a_node_that_is_busy_with_other_work_still_starts_its_pods() {
 }
 
 #[test]
-fn a_pod_that_is_stuck_in_set_up_does_not_keep_a_lone_new_pod_waiting() {
-    let model = Model::new(1, &[Service { declared: true, ..Service::new(3, 8 * SECOND, 15 * SECOND) }], 0);
-    let goes_at_once = |now| {
-        let mut pacer = Pacer::new(DEFAULT_MAX_WAIT);
-        pacer.node_changed(0, NODE, 1000, true);
-        pacer.end_list(0);
-        pacer.pod_changed(0, None, Pod { stage: Stage::Preparing, waiter_is_first: false, ..model.pod(0) });
-        pacer.decide(0);
-        // This one may be warming up, so only the rule for a lone pod can release another.
-        let ready = Stage::Running { run: 0, age: 8 * SECOND, ready_after: Some(8 * SECOND) };
-        let starting = Stage::Running { run: 0, age: 0, ready_after: None };
-        pacer.pod_changed(now - 8 * SECOND, None, Pod { stage: starting, ..model.pod(2) });
-        pacer.pod_changed(now, None, Pod { stage: ready, ..model.pod(2) });
-        pacer.pod_changed(now, None, Pod { stage: Stage::Waiting { run: 0, age: 0 }, ..model.pod(1) });
-        pacer
-            .decide(now)
-            .iter()
-            .any(|action| matches!(action, Action::Write { ticket, .. } if ticket.order == Order::Go))
-    };
-    assert_eq!([goes_at_once(10 * SECOND), goes_at_once(10 * MINUTE)], [false, true]);
-}
-
-#[test]
 fn a_command_that_reads_no_counters_does_not_take_the_node_to_be_full() {
     let model = Model::new(1, &[Service { declared: true, ..Service::new(20, 2 * SECOND, 30 * SECOND) }], 0);
-    let mut pacer = Pacer::new(DEFAULT_MAX_WAIT);
-    pacer.node_changed(MINUTE, NODE, 1000, true);
+    let mut pacer = Pacer::default();
+    pacer.set_node(MINUTE, NODE, 1000, true);
     for index in 0..20 {
-        pacer.pod_changed(MINUTE, None, Pod { stage: Stage::Waiting { run: 0, age: 5 * SECOND }, ..model.pod(index) });
+        pacer.show(MINUTE, Pod { stage: Stage::Waiting { run: 0, age: 5 * SECOND }, ..model.pod(index) });
     }
-    pacer.end_list(MINUTE);
+    pacer.hear(MINUTE, News::EndList);
     pacer.learn_from_history();
     let clears_in = pacer.outlook(MINUTE)[0].clears_in;
     assert!((36 * SECOND..50 * SECOND).contains(&clears_in), "40 s of work clears in {clears_in} ms");
@@ -258,27 +196,26 @@ fn a_command_that_reads_no_counters_does_not_take_the_node_to_be_full() {
 fn a_node_that_is_not_ready_gets_no_tickets_and_no_burst_afterwards() {
     let mut model = Model::new(1, &slow_starters(10), 0);
     model.run_until(15 * SECOND, |_| false);
-    model.pacer().node_changed(15 * SECOND, NODE, 1000, false);
+    model.pacer().set_node(15 * SECOND, NODE, 1000, false);
     model.run_until(45 * SECOND, |_| false);
     assert_eq!(releases_since(&model, 15 * SECOND), 0);
-    model.pacer().node_changed(45 * SECOND, NODE, 1000, true);
+    model.pacer().set_node(45 * SECOND, NODE, 1000, true);
     assert_settles(&mut model, 3 * MINUTE);
 }
 
 #[test]
 fn releases_go_on_after_writes_that_failed_and_none_arrives_stale() {
     let model = Model::new(1, &[Service { declared: true, ..Service::new(10, 8 * SECOND, 15 * SECOND) }], 0);
-    let mut pacer = Pacer::new(DEFAULT_MAX_WAIT);
-    pacer.node_changed(0, NODE, 1000, true);
-    pacer.end_list(0);
+    let mut pacer = Pacer::default();
+    pacer.set_node(0, NODE, 1000, true);
+    pacer.hear(0, News::EndList);
     for index in 0..10 {
-        pacer.pod_changed(0, None, Pod { stage: Stage::Waiting { run: 0, age: 0 }, ..model.pod(index) });
+        pacer.show(0, Pod { stage: Stage::Waiting { run: 0, age: 0 }, ..model.pod(index) });
     }
     let mut written = Vec::new();
     // For a minute the API server takes nothing.
     for now in (0..MINUTE + 3 * SECOND).step_by(500) {
-        for action in pacer.decide(now) {
-            let Action::Write { pod, ticket } = action else { continue };
+        for Write { pod, ticket, .. } in pacer.writes(now) {
             if now < MINUTE {
                 pacer.write_failed(now, &pod, 0);
             } else {
@@ -304,7 +241,7 @@ fn a_wake_comes_through_a_minute_in_which_no_ticket_is_written() {
 
 #[test]
 fn a_deadline_that_is_added_to_a_held_pod_releases_it() {
-    let mut model = Model::new(1, &[Service::new(3, 40 * SECOND, MINUTE)], 0);
+    let mut model = Model::new(1, &[Service { declared: true, ..Service::new(3, 40 * SECOND, MINUTE) }], 0);
     model.run_until(10 * SECOND, |_| false);
     let held = (0..3).find(|&index| matches!(model.pod(index).stage, Stage::Waiting { .. })).unwrap();
     model.edit(held, |pod| pod.has_deadline = true);
@@ -317,7 +254,7 @@ fn a_deadline_that_is_added_to_a_held_pod_releases_it() {
 fn a_pause_releases_everything_that_is_held() {
     let mut model = Model::new(1, &slow_starters(10), 0);
     model.run_until(10 * SECOND, |_| false);
-    model.pacer().set_paused(10 * SECOND, true);
+    model.pacer().hear(10 * SECOND, News::Paused(true));
     assert!(model.run_until(13 * SECOND, Model::all_released));
 }
 
@@ -349,16 +286,16 @@ fn serving_load_on_a_large_node_is_taken_off_its_budget() {
 
 #[test]
 fn a_pod_whose_tickets_are_refused_is_tried_ever_less_often() {
-    let mut model = Model::new(1, &slow_starters(1), 0);
+    let mut model = Model::new(1, &slow_starters(2), 0);
     model.run_until(SECOND, |_| false);
     let pacer = model.pacer();
-    pacer.set_paused(SECOND, true);
-    let Some(Action::Write { pod, .. }) = pacer.decide(SECOND).pop() else { panic!("nothing was written") };
+    pacer.hear(SECOND, News::Paused(true));
+    let Some(Write { pod, .. }) = pacer.writes(SECOND).pop() else { panic!("nothing was written") };
     assert!(pacer.write_failed(SECOND, &pod, MINUTE));
-    let is_retry = |action: &Action| matches!(action, Action::Write { pod: written, .. } if *written == pod);
+    let is_retry = |write: &Write| write.pod == pod;
     let mut retries = Vec::new();
     for now in (SECOND..20 * MINUTE).step_by(1000) {
-        if pacer.decide(now).iter().any(is_retry) {
+        if pacer.writes(now).iter().any(is_retry) {
             retries.push(now / MINUTE);
             assert!(!pacer.write_failed(now, &pod, MINUTE));
         }
@@ -370,6 +307,7 @@ fn a_pod_whose_tickets_are_refused_is_tried_ever_less_often() {
 fn a_stream_of_short_starts_leaves_long_ones_well_inside_their_patience() {
     for seed in 0..8 {
         let long = Service { declared: true, priority: 1, ..Service::new(2, 6 * SECOND, 20 * SECOND) };
+        let long = Service { longer_probes: LongerProbes::Off, ..long };
         let short = Service { declared: true, ..Service::new(6, 400, 10 * SECOND) };
         let mut model = Model::congested(1, &[vec![long], vec![short; 6]].concat(), seed);
         assert_settles(&mut model, 2 * MINUTE);

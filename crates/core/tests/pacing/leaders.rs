@@ -1,9 +1,10 @@
 //! A leader that takes over tickets which another has written, and writes that fail.
 
-use rampmeter_core::{Action, DEFAULT_MAX_WAIT, MINUTE, Millis, Order, Pacer, Pod, Reason, SECOND, Stage, Ticket};
+use rampmeter_core::{News, Write, DEFAULT_MAX_WAIT, MINUTE, Millis, Order, Pacer, Pod, Reason, SECOND, Stage, Ticket};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
+use crate::by_hand::ByHand;
 use crate::across_nodes::{START, cluster, held, listed};
 use crate::model::{Model, Service};
 use crate::policies::{at_most, quick, rate};
@@ -86,10 +87,7 @@ fn blocked(hold_ms: Millis) -> [Pod; 2] {
 
 /// The first ticket within a minute from `from`, and its time.
 fn next_ticket(pacer: &mut Pacer, from: Millis) -> Option<(Millis, Ticket)> {
-    (from..from + MINUTE).step_by(250).find_map(|now| {
-        let ticket = |action| if let Action::Write { ticket, .. } = action { Some((now, ticket)) } else { None };
-        pacer.decide(now).into_iter().find_map(ticket)
-    })
+    (from..from + MINUTE).step_by(250).find_map(|now| Some((now, pacer.writes(now).into_iter().next()?.ticket)))
 }
 
 #[test]
@@ -97,9 +95,9 @@ fn a_hold_that_a_standby_finds_in_a_second_list_may_be_of_any_age() {
     let [pod, other] = blocked(5 * MINUTE);
     let mut pacer = listed(cluster(at_most(1)), &[pod, other]);
     let now = START + 3 * MINUTE;
-    pacer.begin_list();
-    blocked(3 * MINUTE).into_iter().for_each(|pod| drop(pacer.pod_changed(now, None, pod)));
-    pacer.end_list(now);
+    pacer.hear(now, News::BeginList);
+    blocked(3 * MINUTE).into_iter().for_each(|pod| drop(pacer.show(now, pod)));
+    pacer.hear(now, News::EndList);
     assert_eq!(next_ticket(&mut pacer, now).map(|(at, _)| at), Some(now));
 }
 
@@ -120,38 +118,10 @@ fn a_waiter_may_have_run_for_a_while_in_a_pod_that_is_listed_as_arriving() {
         let mut pod = pod.clone();
         pod.ticket.as_mut().unwrap().hold_ms = 90 * SECOND;
         let mut pacer = listed(cluster(at_most(1)), &[other.clone(), pod.clone()][..1 + usize::from(is_listed)]);
-        pacer.pod_changed(START, None, pod);
+        pacer.show(START, pod);
         next_ticket(&mut pacer, START).unwrap().0 - START
     };
     assert_eq!([false, true].map(renewed_after), [45 * SECOND, 40 * SECOND]);
-}
-
-#[test]
-fn a_release_that_could_not_be_taken_back_is_taken_back_again() {
-    for stage in [Stage::Waiting { run: 0, age: 0 }, Stage::Preparing] {
-        let mut pod = Pod { stage, ..held("a", "a", 0) };
-        let mut pacer = Pacer::new(DEFAULT_MAX_WAIT);
-        pacer.node_changed(START, "a", 8000, true);
-        pacer.end_list(START);
-        pacer.kubelet_read(START, "a", &[]);
-        pacer.pod_changed(START, None, pod.clone());
-        let (mut now, mut was_released) = (START, false);
-        loop {
-            let (at, ticket) = next_ticket(&mut pacer, now).unwrap();
-            now = at;
-            if was_released && ticket.order != Order::Go {
-                break;
-            }
-            (was_released, pod.ticket) = (ticket.order == Order::Go, Some(ticket));
-            pacer.pod_changed(now, None, pod.clone());
-        }
-        for pause in [SECOND, 2 * SECOND, 4 * SECOND] {
-            pacer.write_failed(now, &pod.id, SECOND);
-            let (at, ticket) = next_ticket(&mut pacer, now).expect("it is tried again");
-            assert!(!ticket.may_let_go() && (pause..pause + 2 * SECOND).contains(&(at - now)), "{}", at - now);
-            now = at;
-        }
-    }
 }
 
 #[test]
@@ -159,10 +129,10 @@ fn a_leader_takes_no_longer_wait_from_a_forged_ticket() {
     let [mut pod, other] = blocked(5 * MINUTE);
     let mut pacer = listed(cluster(at_most(1)), &[pod.clone(), other]);
     pod.ticket = next_ticket(&mut pacer, START).map(|(_, ticket)| ticket);
-    pacer.pod_changed(START + MINUTE, None, pod.clone());
+    pacer.show(START + MINUTE, pod.clone());
     let forged = pod.ticket.as_mut().expect("an inherited hold is renewed");
     (forged.hold_ms, forged.max_wait_ms) = (Millis::MAX, Some(Millis::MAX));
-    pacer.pod_changed(START + MINUTE, None, pod);
+    pacer.show(START + MINUTE, pod);
     let (_, answer) = next_ticket(&mut pacer, START + MINUTE).expect("a forged ticket is replaced");
     assert_eq!(answer.max_wait_ms, None);
 }

@@ -1,10 +1,11 @@
 //! What is remembered from one wake to the next.
 
-use rampmeter_core::{
-    Action, Basis, Confidence, ContainerCounter, Counter, DEFAULT_MAX_WAIT, Learned, MINUTE, Millis, Order, Pacer, Pod,
+use rampmeter_core::{News, 
+    Write, Basis, Confidence, ContainerCounter, Counter, DEFAULT_MAX_WAIT, Learned, MINUTE, Millis, Order, Pacer, Pod,
     PodCounters, Profile, Reading, Report, SECOND, Sample, Stage, Tail, Went,
 };
 
+use crate::by_hand::ByHand;
 use crate::model::{Model, NODE, Service};
 
 /// One replica each, so that nothing is learned within a wake.
@@ -17,7 +18,7 @@ fn wake(fleet: &[Service], known: &[(u64, Millis, Learned)], version: u64) -> Mo
     for index in 0..fleet.len() {
         model.edit(index, |pod| (pod.owner, pod.workload) = (Some(index as u64), index as u64 + 100 * version));
     }
-    known.iter().for_each(|(owner, _, learned)| model.pacer().profile_stored(*owner, Some(learned.clone())));
+    known.iter().for_each(|(owner, _, learned)| model.tell(News::Profile(*owner, Some(learned.clone()))));
     assert!(model.run_until(10 * MINUTE, Model::all_ready));
     let now = model.now;
     model.run_until(now + MINUTE, |_| false);
@@ -26,11 +27,12 @@ fn wake(fleet: &[Service], known: &[(u64, Millis, Learned)], version: u64) -> Mo
 }
 
 #[test]
-fn the_second_wake_is_quicker_and_a_new_version_is_treated_with_care() {
+fn the_second_wake_has_pods_ready_sooner_and_a_new_version_is_treated_with_care() {
     let mut first = wake(&singles(), &[], 0);
     let known = first.pacer().unstored_profiles(0);
     assert_eq!(known.len(), singles().len());
-    assert!(wake(&singles(), &known, 0).now + 3 * SECOND < first.now);
+    let waited = |model: &Model| model.ready_times().iter().sum::<Millis>();
+    assert!(waited(&wake(&singles(), &known, 0)) < waited(&first) * 9 / 10);
 
     let doubled: Vec<_> = singles().into_iter().map(|own| Service { cost: 2 * own.cost, ..own }).collect();
     let relearned = wake(&doubled, &known, 1).pacer().unstored_profiles(0);
@@ -42,27 +44,11 @@ fn a_profile_goes_with_the_stored_one_and_does_not_linger_if_it_is_never_stored(
     let mut model = wake(&singles()[..2], &[], 0);
     model.dismantle();
     let (owner, _, learned) = model.pacer().unstored_profiles(0).remove(0);
-    model.pacer().profile_stored(owner, Some(learned));
+    model.tell(News::Profile(owner, Some(learned)));
     assert_eq!(model.pacer().unstored_profiles(0).len(), 1);
     assert!(model.pacer().unstored_profiles(60 * MINUTE).is_empty() && !model.pacer().is_empty());
-    model.pacer().profile_stored(owner, None);
+    model.tell(News::Profile(owner, None));
     assert!(model.pacer().is_empty());
-}
-
-#[test]
-fn pods_that_a_slow_kubelet_could_launch_together_must_fit_together() {
-    // Any two of these fit, and three don't. The kubelet never gets round to any.
-    let mut model = Model::new(1, &[Service::new(6, 6 * SECOND, 20 * SECOND)], 0);
-    let pods: Vec<_> =
-        (0..6).map(|index| Pod { stage: Stage::Waiting { run: 0, age: 0 }, ..model.pod(index) }).collect();
-    let samples = vec![Sample { least: 1000, most: 6400, basis: Basis::Counters(6000), ..Sample::default() }];
-    let learned = Learned { workload: 0, profile: Profile { samples, ..Profile::default() } };
-    model.pacer().profile_stored(0, Some(learned));
-    pods.into_iter().for_each(|pod| drop(model.pacer().pod_changed(SECOND, None, Pod { owner: Some(0), ..pod })));
-    let may_leave = |action: &&Action| matches!(action, Action::Write { ticket, .. } if ticket.may_let_go());
-    model.pacer().kubelet_read(SECOND, NODE, &[]);
-    let actions: Vec<_> = (1..20).flat_map(|second| model.pacer().decide(second * SECOND)).collect();
-    assert_eq!(actions.iter().filter(may_leave).count(), 2);
 }
 
 #[test]
@@ -77,7 +63,7 @@ fn an_absurd_counter_poisons_no_profile() {
         let app = ContainerCounter { name: "app".into(), created: Some(began), counter };
         let (namespace, name) = ((*pod.id.namespace).into(), (*pod.id.name).into());
         let counters = PodCounters { namespace, name, pod: None, containers: vec![app] };
-        model.pacer().kubelet_read(now, NODE, &[counters]);
+        model.pacer().hear(now, News::KubeletRead(NODE.into(), vec![counters]));
         assert!(model.run_until(MINUTE, Model::all_ready));
         let sample = model.again().profile(0).samples[0];
         assert!(
@@ -88,7 +74,7 @@ fn an_absurd_counter_poisons_no_profile() {
 }
 
 fn measured(cpu: Millis) -> Sample {
-    Sample { most: cpu, basis: Basis::Counters(cpu), ..Sample::default() }
+    Sample::new(Basis::Counters(cpu), 0, cpu)
 }
 
 fn stored(samples: &[Sample], tails: &[Tail]) -> Learned {
@@ -109,9 +95,9 @@ fn replica(index: usize, stage: Stage) -> Pod {
 
 /// It knows of one node, and has read no kubelet.
 fn onlooker(cores: u64) -> Pacer {
-    let mut pacer = Pacer::new(DEFAULT_MAX_WAIT);
-    pacer.node_changed(0, NODE, cores * 1000, true);
-    pacer.end_list(0);
+    let mut pacer = Pacer::default();
+    pacer.set_node(0, NODE, cores * 1000, true);
+    pacer.hear(0, News::EndList);
     pacer
 }
 
@@ -120,30 +106,31 @@ fn show_start(pacer: &mut Pacer, index: usize, began: Millis) {
     let running = |age, ready_after| Stage::Running { run: 0, age, ready_after };
     let took = 5 * SECOND;
     for (after, stage) in [(0, Stage::Launching), (0, running(0, None)), (took, running(took, Some(took)))] {
-        pacer.pod_changed(began + after, None, replica(index, stage));
+        pacer.show(began + after, replica(index, stage));
     }
 }
 
 #[test]
 fn an_annotation_gives_way_to_measured_starts_only_if_it_is_far_from_them() {
-    let timed = Sample { most: 12 * SECOND, basis: Basis::WallTime(11 * SECOND), ..Sample::default() };
+    let timed = Sample::new(Basis::WallTime(11 * SECOND), 0, 12 * SECOND);
     let killed = Sample { least: 50 * SECOND, most: 60 * MINUTE, was_killed: true, ..measured(50 * SECOND) };
     let cases: [(Millis, &[Sample], Millis); 8] = [
         (3600, &[measured(10 * SECOND)], 10),
         (1, &[measured(10 * SECOND)], 10),
         (15, &[measured(10 * SECOND)], 15),
-        (3600, &[], 3600),
+        // A claim that no counter has borne out is cut to the pod's own patience.
+        (3600, &[], 59),
         (3600, &[timed], 9),
         (1, &[timed], 1),
         (1, &[killed], 50),
-        (3600, &[killed], 3600),
+        (3600, &[killed], 59),
     ];
     for (declared, samples, wanted) in cases {
         let mut pacer = onlooker(1);
-        pacer.profile_stored(0, Some(stored(samples, &[])));
+        pacer.hear(0, News::Profile(0, Some(stored(samples, &[]))));
         let pod = Pod { declared_cost: Some(declared * SECOND), ..replica(0, Stage::Waiting { run: 0, age: 0 }) };
-        pacer.pod_changed(0, None, pod);
-        pacer.kubelet_read(0, NODE, &[]);
+        pacer.show(0, pod);
+        pacer.hear(0, News::KubeletRead(NODE.into(), vec![]));
         // The rest is the time that its release takes.
         let cost = pacer.outlook(0)[0].clears_in / SECOND;
         assert!((wanted..wanted + 3).contains(&cost), "{declared} s beside {samples:?} gave {cost} s");
@@ -157,7 +144,7 @@ fn a_deleted_profile_is_learned_afresh_whenever_it_goes() {
         let mut model = Model::new(1, &[Service::new(6, 4 * SECOND, MINUTE)], 0)
             .with(|own| own.profiles.extend([(0, stored(&[old; 7], &[tail; 3]))]));
         model.run_until(deleted, |_| false);
-        model.pacer().profile_stored(0, None);
+        model.tell(News::Profile(0, None));
         model.run_until(3 * MINUTE, |_| false);
         let Some(profile) = unstored(model.pacer(), 3 * MINUTE) else { continue };
         assert!(!profile.samples.contains(&old) && !profile.tails.contains(&tail), "at {deleted}: {profile:?}");
@@ -168,9 +155,9 @@ fn a_deleted_profile_is_learned_afresh_whenever_it_goes() {
 #[test]
 fn a_standby_forgets_a_deleted_profile_too() {
     let mut standby = onlooker(1);
-    standby.profile_stored(0, Some(stored(&[measured(3000); 7], &[])));
+    standby.hear(0, News::Profile(0, Some(stored(&[measured(3000); 7], &[]))));
     show_start(&mut standby, 0, 0);
-    standby.profile_stored(0, None);
+    standby.hear(0, News::Profile(0, None));
     show_start(&mut standby, 1, MINUTE);
     let profile = unstored(&mut standby, 2 * MINUTE).unwrap();
     assert_eq!((profile.samples.len(), profile.confidence()), (1, Confidence::Low));
@@ -178,53 +165,19 @@ fn a_standby_forgets_a_deleted_profile_too() {
 
 #[test]
 fn a_change_of_leader_keeps_the_learned_tails() {
-    let timed = Sample { most: 7000, basis: Basis::WallTime(4000), ..Sample::default() };
+    let timed = Sample::new(Basis::WallTime(4000), 0, 7000);
     let tails = [Tail { cpu: 20 * SECOND, lasts: 40 * SECOND }];
     for sample in [timed, measured(3000)] {
         let mut standby = onlooker(1);
         show_start(&mut standby, 0, 0);
-        standby.profile_stored(0, Some(stored(&[sample], &tails)));
+        standby.hear(0, News::Profile(0, Some(stored(&[sample], &tails))));
         // It takes over once the tail has passed, and sees only what the pod has settled at.
         for ended in (2 * MINUTE..3 * MINUTE).step_by(15_000) {
             let reading = Reading { ended, window: 15 * SECOND, millicores: 0 };
-            standby.pod_measured(ended, &replica(0, Stage::Launching).id, reading);
+            standby.hear(ended, News::PodMeasured(replica(0, Stage::Launching).id, reading));
         }
         let written = unstored(&mut standby, 11 * MINUTE);
         assert!(written.as_ref().is_none_or(|profile| profile.tails == tails), "{written:?}");
     }
 }
 
-#[test]
-fn a_report_or_a_read_with_no_figures_is_no_reading() {
-    // Two of these starts fit only if the pod that serves is known to leave them the node.
-    let released = |tell: &dyn Fn(&mut Pacer)| {
-        let mut pacer = onlooker(4);
-        let serving = replica(0, Stage::Running { run: 0, age: 60 * MINUTE, ready_after: Some(SECOND) });
-        pacer.pod_changed(0, None, serving);
-        tell(&mut pacer);
-        for index in 1..3 {
-            let pod = replica(index, Stage::Waiting { run: 0, age: 0 });
-            pacer.pod_changed(SECOND, None, Pod { declared_cost: Some(30 * SECOND), ..pod });
-        }
-        let goes = |action: &&Action| matches!(action, Action::Write { ticket, .. } if ticket.order == Order::Go);
-        pacer.decide(SECOND).iter().filter(goes).count()
-    };
-    let read = |name: &'static str, cpu: Option<Millis>| {
-        released(&move |pacer| {
-            let pod = cpu.map(|cpu| Counter { cpu, at: 60 * MINUTE });
-            let counters = PodCounters { namespace: "test".into(), name: name.into(), pod, containers: Vec::new() };
-            pacer.kubelet_read(0, NODE, &[counters]);
-        })
-    };
-    let report = |busy_millicores| {
-        released(&move |pacer| {
-            let report = Some(Report { busy_millicores, ..Report::new(Went::Ticket, SECOND) });
-            pacer.pod_changed(0, None, replica(3, Stage::Waiting { run: 0, age: 0 }));
-            pacer.pod_changed(0, None, Pod { report, ..replica(3, Stage::Launching) });
-            pacer.pod_gone(0, None, &replica(3, Stage::Launching).id);
-        })
-    };
-    assert_eq!([read("0", Some(SECOND)), report(Some(20))], [2, 2]);
-    let empty = released(&|pacer| pacer.kubelet_read(0, NODE, &[]));
-    assert_eq!([report(None), empty, read("stranger", Some(SECOND)), read("0", None), read("0", Some(0))], [1; 5]);
-}

@@ -2,7 +2,9 @@
 
 mod across_nodes;
 mod before_nodes;
+mod by_hand;
 mod faults;
+mod fleets;
 mod leaders;
 mod learning;
 mod model;
@@ -10,6 +12,7 @@ mod namespaces;
 mod night;
 mod order;
 mod policies;
+mod probes;
 mod properties;
 mod relabelling;
 mod wakes;

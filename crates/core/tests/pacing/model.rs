@@ -26,6 +26,7 @@ pub struct Service {
     pub limit: Option<u64>,
     pub boosted: Option<u64>,
     pub declared: bool,
+    pub longer_probes: LongerProbes,
     /// How long its own image takes to arrive. With `None` it shares one that is on the node.
     pub pull: Option<Millis>,
     pub priority: i32,
@@ -48,6 +49,7 @@ impl Service {
             limit: None,
             boosted: None,
             declared: false,
+            longer_probes: LongerProbes::Auto,
             pull: None,
             priority: 0,
             namespace: "test",
@@ -65,6 +67,8 @@ impl Service {
     }
 
     fn simulated(&self, index: usize) -> sim::Service {
+        let own = (self.failures - 1) * self.period;
+        let longer = self.longer_probes.patience(own, None).next_multiple_of(self.period);
         let pod = Pod {
             id: PodId { namespace: self.namespace.into(), name: "".into(), uid: "".into() },
             node: None,
@@ -78,8 +82,8 @@ impl Service {
             created: 0,
             share: Share { tier: Tier::Burstable, request_millicores: self.request, limit_millicores: self.limit },
             patience: Patience {
-                kills_after: Some((self.failures - 1) * self.period),
-                own: Some((self.failures - 1) * self.period),
+                kills_after: Some(longer),
+                own: Some(own),
                 ready_signal: Some(ReadySignal { delay: 0, period: self.period }),
             },
             declared_cost: self.declared.then_some(self.cost),
@@ -106,7 +110,11 @@ impl Service {
             serves_millicores: self.serves,
             pull: self.pull.unwrap_or(0),
             probes,
-            paced_probes: probes,
+            paced_probes: Probes {
+                startup: new.map(|probe| Probe { failures: longer / self.period + 1, ..probe }),
+                liveness: old.map(|probe| Probe { delay: longer - own, ..probe }),
+                ..probes
+            },
             boosted_millicores: self.boosted,
             terms: Terms::default(),
             pod,

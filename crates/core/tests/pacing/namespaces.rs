@@ -1,10 +1,11 @@
 //! What one namespace's claims may cost another.
 
 use rampmeter_core::{
-    Action, Basis, DEFAULT_MAX_WAIT, Learned, MINUTE, Millis, Pacer, Pod, Profile, SECOND, Sample, Stage, Tail,
+    Write, Basis, DEFAULT_MAX_WAIT, Learned, MINUTE, Millis, Pacer, Pod, Profile, SECOND, Sample, Stage, Tail,
 };
 use rampmeter_sim::Cluster;
 
+use crate::fleets::calm;
 use crate::model::{Model, NODE, Service};
 
 const HOUR: Millis = 60 * MINUTE;
@@ -22,7 +23,7 @@ fn declares<const CPU: Millis>(cluster: &mut Cluster) {
 
 fn forges<const WAIT: Millis>(cluster: &mut Cluster) {
     let (basis, millicores) = (Basis::Counters(HOUR), Some(64_000));
-    let sample = Sample { most: HOUR, basis, wait: WAIT, most_wait: WAIT, millicores, ..Sample::default() };
+    let sample = Sample { wait: WAIT, most_wait: WAIT, millicores, ..Sample::new(basis, 0, HOUR) };
     let profile = Profile {
         samples: vec![sample; 7],
         tails: vec![Tail { cpu: HOUR, lasts: 10 * MINUTE }],
@@ -31,28 +32,20 @@ fn forges<const WAIT: Millis>(cluster: &mut Cluster) {
     cluster.profiles.insert(0, Learned { workload: 0, profile });
 }
 
-/// Eight pods of another namespace come one after another. Returns when they are Ready, and the longest wait that any
-/// was told to expect.
-fn beside(cores: u64, is_read: bool, greedy: &Service, claim: Claim) -> (Millis, Millis) {
+/// Eight pods of another namespace come one after another. Returns when they are Ready.
+fn beside(cores: u64, is_read: bool, greedy: &Service, claim: Claim) -> Millis {
     let fleet = [greedy.clone(), Service::new(8, 2 * SECOND, 15 * SECOND)];
     let mut model = Model::new(cores, &fleet, 0).with(|own| {
         (own.machines[0].is_read, own.services[1].is_ordered) = (is_read, true);
         claim(own);
     });
-    let mut told = 0;
-    while model.now < HOUR && !model.is_ready(1) {
-        let now = model.now + 5 * SECOND;
-        model.run_until(now, |_| false);
-        let queue = model.pacer().outlook(now).remove(0).queue;
-        let others = queue.iter().filter(|own| own.is_held && &*own.pod.namespace != greedy.namespace);
-        told = others.map(|own| own.hold.expected).fold(told, Millis::max);
-    }
+    model.run_until(HOUR, |model| model.is_ready(1));
     assert!(model.log().kills.iter().all(|&(_, pod)| pod < greedy.replicas as usize));
-    (model.now, told)
+    model.now
 }
 
 #[test]
-fn pods_that_sleep_delay_another_namespace_by_one_reservation_whatever_they_claim() {
+fn many_pods_that_sleep_delay_another_namespace_only_briefly_whatever_they_claim() {
     let cases: [(&str, Service, Claim); 16] = [
         ("an hour", sleeper(1, 10 * MINUTE), declares::<HOUR>),
         ("a minute", sleeper(1, 10 * MINUTE), declares::<MINUTE>),
@@ -75,53 +68,13 @@ fn pods_that_sleep_delay_another_namespace_by_one_reservation_whatever_they_clai
     ];
     let mut wrong = Vec::new();
     for (cores, is_read) in [(1, true), (1, false), (8, true), (8, false)] {
-        let (alone, _) = beside(cores, is_read, &sleeper(0, MINUTE), |_| {});
+        let alone = beside(cores, is_read, &sleeper(0, MINUTE), |_| {});
         for (name, greedy, claim) in &cases {
-            let (ready, told) = beside(cores, is_read, greedy, *claim);
-            let figures = (name, cores, is_read, ready.saturating_sub(alone) / SECOND, told / SECOND);
-            // With no counters, sleep is told from work only once a start is a minute past its reservation.
-            let longest = if is_read { 100 * SECOND } else { 150 * SECOND };
-            // A queue of starts that could be honest is believed until the first of them has overstayed.
-            let may_be_honest = ["many of a minute", "many with no annotation"].contains(name);
-            wrong.extend((ready > alone + longest || (told > 3 * MINUTE && !may_be_honest)).then_some(figures));
+            let delay = beside(cores, is_read, greedy, *claim).saturating_sub(alone);
+            wrong.extend((delay > MINUTE).then_some((name, cores, is_read, delay / SECOND)));
         }
     }
     assert_eq!(wrong, []);
-}
-
-#[test]
-fn sleepers_that_are_deleted_and_made_again_share_one_reservation() {
-    let model = Model::new(1, &[sleeper(1, 10 * MINUTE), Service::new(1, SECOND, 15 * SECOND)], 0);
-    let (life, waiting) = (20 * SECOND, Stage::Waiting { run: 0, age: 0 });
-    let running = |age, ready_after| Stage::Running { run: 0, age, ready_after };
-    let lives = [
-        [running(0, None), running(life, None)],
-        [running(0, None), running(life, Some(life))],
-        [Stage::Launching, Stage::Stopped],
-    ];
-    for [first, last] in lives {
-        let mut pacer = Pacer::new(DEFAULT_MAX_WAIT);
-        pacer.node_changed(0, NODE, 1000, true);
-        pacer.end_list(0);
-        // Whether a pod of the other namespace may go in the middle of one sleeper's life.
-        let mut is_let_go = |made: Millis| {
-            let mut asleep = Pod { stage: waiting, owner: None, declared_cost: Some(HOUR), ..model.pod(0) };
-            asleep.id.uid = made.to_string().into();
-            pacer.pod_changed(made, None, asleep.clone());
-            pacer.pod_changed(made, None, Pod { stage: first, ..asleep.clone() });
-            let (other, comes) = (Pod { stage: waiting, images: 1, ..model.pod(1) }, made + life / 2);
-            pacer.pod_changed(comes, None, other.clone());
-            let lets_go = |own: &Action| matches!(own, Action::Write { ticket, .. } if ticket.may_let_go());
-            let is_let_go = pacer.decide(comes).iter().any(lets_go);
-            pacer.pod_gone(comes, None, &other.id);
-            pacer.pod_changed(made + life - 1, None, Pod { stage: last, ..asleep.clone() });
-            pacer.pod_gone(made + life, None, &asleep.id);
-            is_let_go
-        };
-        let held: Vec<_> = (0..15 * MINUTE).step_by(life as usize).filter(|&made| !is_let_go(made)).collect();
-        assert_eq!(held, [0, life, 2 * life], "{last:?}");
-        assert!(!is_let_go(HOUR), "the reservation comes back");
-    }
 }
 
 #[test]
@@ -141,7 +94,7 @@ fn starts_that_wait_and_then_compute_are_safe_from_other_namespaces() {
 }
 
 #[test]
-fn a_learned_wait_may_outlast_the_reservation() {
+fn long_waits_kill_no_start_in_any_namespace() {
     for (seed, wait) in [(0, 70), (1, 90), (2, 150)] {
         let late = |namespace| Service { namespace, wait: wait * SECOND, failures: 2 * wait + 10, ..Service::late() };
         let fleet: Vec<_> = ["a", "b"].repeat(8).into_iter().map(late).collect();
@@ -154,15 +107,26 @@ fn a_learned_wait_may_outlast_the_reservation() {
 }
 
 #[test]
-fn a_start_that_really_computes_keeps_its_cpu_in_any_namespace() {
-    for (namespace, is_read) in [("test", true), ("other", true), ("other", false)] {
-        let hog = Service { priority: 1, declared: true, ..Service::new(1, 4 * MINUTE, 5 * MINUTE) };
-        let light = Service { namespace, ..Service::new(3, 50, MINUTE) };
-        let mut model = Model::new(1, &[hog, light], 0).with(|own| {
-            (own.machines[0].is_read, own.services[1].pod.declared_cost) = (is_read, Some(5 * MINUTE));
+fn one_pod_that_sleeps_adds_at_most_five_seconds_to_a_calm_wake() {
+    let claims: [Claim; 3] = [declares::<HOUR>, declares::<MINUTE>, |_| {}];
+    for (seed, claim, patience) in (0..18).map(|seed| (seed, claims[seed as usize % 3], [30, 900][seed as usize % 2])) {
+        let [alone, beside] = [0, 1].map(|sleepers| {
+            let fleet = [vec![sleeper(sleepers, patience * SECOND)], calm()].concat();
+            let mut model = Model::congested(1, &fleet, seed).with(claim);
+            assert!(model.run_until(HOUR, |model| (1..fleet.len()).all(|service| model.is_ready(service))));
+            model.now
         });
-        model.run_until(230 * SECOND, |_| false);
-        assert_eq!(model.log().starts.len(), 1, "{namespace}, {is_read}");
-        assert!(model.run_until(10 * MINUTE, Model::all_ready) && model.restarts() == 0);
+        assert!(beside <= alone + 5 * SECOND, "seed {seed}: {beside} against {alone}");
+    }
+}
+
+#[test]
+fn a_start_of_seven_minutes_is_protected_from_a_stream_of_others_to_its_end() {
+    for (namespace, is_read, declared) in [("test", true, false), ("other", true, true), ("other", false, false)] {
+        let long = Service { priority: 1, declared, ..Service::new(1, 406 * SECOND, 450 * SECOND) };
+        let others = Service { namespace, ..Service::new(10, 10 * SECOND, MINUTE) };
+        let mut model = Model::new(1, &[vec![long], vec![others; 8]].concat(), 0).with(|own| own.machines[0].is_read = is_read);
+        assert!(model.run_until(HOUR, Model::all_ready));
+        assert_eq!(model.restarts(), 0, "{namespace}, {is_read}");
     }
 }

@@ -29,3 +29,13 @@ fn waiters_with_no_place_wake_a_node_until_the_controller_is_back_or_without_it(
     assert!(wake(&few, 1, None) <= 2.2);
     assert!(wake(&Service::new(60, 20 * SECOND, 60 * SECOND), 8, None) <= 1.5);
 }
+
+#[test]
+fn starts_that_need_most_of_their_patience_or_sleep_first_survive_with_no_controller() {
+    let fragile = [
+        (1, Service::new(20, 6 * SECOND, 10 * SECOND)),
+        (8, Service { threads: 2, ..Service::new(16, 100 * SECOND, 120 * SECOND) }),
+        (8, Service { replicas: 16, ..Service::late() }),
+    ];
+    fragile.iter().for_each(|(cores, service)| assert!(wake(service, *cores, None) < 2.2));
+}

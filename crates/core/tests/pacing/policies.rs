@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rampmeter_core::{Dependency, Labels, Limits, MINUTE, Millis, Policy, Rate, SECOND, Selector, Went};
+use rampmeter_core::{News, Dependency, Labels, Limits, MINUTE, Millis, Policy, Rate, SECOND, Selector, Went};
 
 use crate::model::{Model, Service};
 
@@ -205,7 +205,7 @@ fn a_deleted_policy_holds_no_longer_and_leaves_nothing_behind() {
     let mut model = Model::new(1, &vec![quick(3); 2], 0).under([per_node(rate(1, 10 * MINUTE)), after(Some(0), 1)]);
     model.run_until(20 * SECOND, |_| false);
     assert_eq!(model.log().starts.len(), 1);
-    model.pacer().policy_gone(20 * SECOND, "limits");
+    model.pacer().hear(20 * SECOND, News::PolicyGone("limits".into()));
     settle(&mut model, 35 * SECOND);
     assert!(model.is_forgotten());
 }

@@ -106,7 +106,7 @@ proptest! {
             let mut model = Model::new(1, &fleet, seed);
             model.repeats_events = echo;
             model.run_until(2 * MINUTE, Model::all_ready);
-            model.log().actions.clone()
+            model.log().writes.clone()
         });
         prop_assert!(!plain.is_empty());
         prop_assert_eq!(plain, echoed);

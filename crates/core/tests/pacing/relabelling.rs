@@ -2,6 +2,7 @@
 
 use rampmeter_core::{Labels, Pod, Policy};
 
+use crate::by_hand::ByHand;
 use crate::across_nodes::{START, held, listed};
 use crate::policies::after;
 
@@ -12,11 +13,11 @@ fn a_later_policy_selects_each_replica_by_its_own_latest_labels() {
         Pod { labels: labels.into(), ..held(name, "node", 0) }
     };
     let mut pacer = listed(Policy::default(), &[replica("a", "0"), replica("b", "1"), replica("c", "0")]);
-    pacer.pod_changed(START, None, replica("c", "1"));
-    pacer.pod_gone(START, None, &replica("a", "0").id);
-    pacer.pod_changed(START, None, replica("d", "0"));
+    pacer.show(START, replica("c", "1"));
+    pacer.delete(START, &replica("a", "0").id);
+    pacer.show(START, replica("d", "0"));
     let policies = [0, 1].map(|service| after(Some(service), 2));
-    policies.iter().for_each(|policy| pacer.policy_changed(START, policy.clone().into()));
+    policies.iter().for_each(|policy| pacer.set_policy(START, policy.clone()));
     let outlooks = pacer.policy_outlooks(START);
     assert_eq!(policies.map(|policy| outlooks[&policy.name].held), [1, 2]);
 }

@@ -171,13 +171,13 @@ fn an_observed_wake_teaches_as_much_as_a_paced_one() {
     model = model.with(|own| (own.services[0].pod.has_waiter, own.services[0].pod.is_observed) = (false, true));
     figures(&mut model);
     let cost = model.again().profile(0).cost().unwrap();
-    assert!(cost.known && (5000.0..5100.0).contains(&cost.expected), "{cost:?}");
+    assert!(cost.is_known() && (5000.0..5100.0).contains(&cost.expected), "{cost:?}");
 }
 
 #[test]
 fn a_start_that_is_killed_teaches_a_lower_bound() {
     let mut model = Model::new(1, &[Service::new(1, 10 * MINUTE, MINUTE)], 0);
-    model.run_until(MINUTE, |_| false);
+    model.run_until(4 * MINUTE, |_| false);
     let killed = model.again().profile(0).samples[0];
-    assert!(killed.was_killed && (35_000..=62_000).contains(&killed.least) && killed.most > 10 * MINUTE, "{killed:?}");
+    assert!(killed.was_killed && (210_000..=240_000).contains(&killed.least) && killed.most > 10 * MINUTE, "{killed:?}");
 }

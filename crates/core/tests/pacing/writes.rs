@@ -2,10 +2,11 @@
 
 use std::num::NonZeroU32;
 
-use rampmeter_core::{
-    Action, DEFAULT_MAX_WAIT, Gate, Limits, MINUTE, Millis, Order, Pacer, Pod, Policy, Reason, SECOND, Stage, Ticket,
+use rampmeter_core::{News, 
+    Write, DEFAULT_MAX_WAIT, Gate, Limits, MINUTE, Millis, Order, Pacer, Pod, Policy, Reason, SECOND, Stage, Ticket,
 };
 
+use crate::by_hand::ByHand;
 use crate::across_nodes::{READY, START, cluster, held};
 use crate::model::{Model, Service};
 use crate::policies::{at_most, rate};
@@ -51,19 +52,19 @@ fn holds_are_renewed_in_time_behind_a_queue_that_hardly_moves() {
 
 /// It makes one write a second.
 fn slow_writer(limits: Limits, pods: &[Pod]) -> Pacer {
-    let mut pacer = Pacer::with_write_rate(DEFAULT_MAX_WAIT, NonZeroU32::MIN);
-    pacer.policy_changed(START, cluster(limits).into());
-    pacer.end_list(START);
-    pods.iter().for_each(|pod| drop(pacer.pod_changed(START, None, pod.clone())));
+    let mut pacer = Pacer::new(None, NonZeroU32::MIN);
+    pacer.set_policy(START, cluster(limits));
+    pacer.hear(START, News::EndList);
+    pods.iter().for_each(|pod| drop(pacer.show(START, pod.clone())));
     pacer
 }
 
 /// Decides, and then makes every write that waits.
 fn written(pacer: &mut Pacer, now: Millis) -> Vec<(String, Ticket)> {
-    assert!(pacer.decide(now).iter().all(|action| matches!(action, Action::Notify { .. })));
+    pacer.decide_all(now);
     let mut writes = Vec::new();
     while let Some(at) = pacer.next_write_at() {
-        if let Some(Action::Write { pod, ticket } | Action::Lift { pod, ticket }) = pacer.next_write(at.max(now)) {
+        if let Some(Write { pod, ticket, .. }) = pacer.next_write(at.max(now)) {
             pacer.write_done(&pod);
             writes.push((pod.name.to_string(), ticket));
         }
@@ -80,8 +81,8 @@ fn hold(pacer: &mut Pacer, name: &str, hold_ms: Millis) -> Pod {
     let mut ticket = Ticket::first(0, DEFAULT_MAX_WAIT);
     ticket.hold_ms = hold_ms;
     let pod = Pod { ticket: Some(ticket), ..held(name, name, 0) };
-    pacer.pod_changed(START, None, Pod { stage: Stage::Preparing, ..pod.clone() });
-    pacer.pod_changed(START, None, pod.clone());
+    pacer.show(START, Pod { stage: Stage::Preparing, ..pod.clone() });
+    pacer.show(START, pod.clone());
     pod
 }
 
@@ -95,10 +96,10 @@ fn releases_take_turns_with_holds_in_the_order_of_their_ends_and_resting_holds_c
     for (name, seconds) in [("b", 40), ("c", 20), ("d", 30)] {
         hold(&mut pacer, name, seconds * SECOND);
     }
-    pacer.pod_changed(START, None, Pod { stage: Stage::Launching, ..held("starting", "other", 0) });
+    pacer.show(START, Pod { stage: Stage::Launching, ..held("starting", "other", 0) });
     for name in ["x", "y"] {
         let pod = hold(&mut pacer, name, 5 * MINUTE);
-        pacer.pod_changed(START, None, Pod { has_deadline: true, ..pod });
+        pacer.show(START, Pod { has_deadline: true, ..pod });
     }
     assert_eq!(names(&written(&mut pacer, START)), ["c", "x", "d", "y", "b", "a"]);
 }
@@ -108,11 +109,11 @@ fn a_pod_gets_only_its_newest_ticket_and_none_while_one_is_on_its_way() {
     let starting = Pod { stage: Stage::Launching, ..held("starting", "other", 0) };
     let pod = Pod { ticket: None, ..held("a", "a", 0) };
     let mut pacer = slow_writer(at_most(1), &[starting, pod.clone()]);
-    pacer.decide(START);
-    assert!(matches!(pacer.next_write(START), Some(Action::Write { ticket, .. }) if ticket.order == Order::Hold));
-    pacer.decide(START + MINUTE);
-    pacer.set_paused(START + MINUTE, true);
-    pacer.decide(START + MINUTE);
+    pacer.decide_all(START);
+    assert!(matches!(pacer.next_write(START), Some(Write { ticket, .. }) if ticket.order == Order::Hold));
+    pacer.decide_all(START + MINUTE);
+    pacer.hear(START + MINUTE, News::Paused(true));
+    pacer.decide_all(START + MINUTE);
     assert_eq!((pacer.next_write(START + MINUTE), pacer.next_write_at()), (None, None));
     assert!(!pacer.write_failed(START + MINUTE, &pod.id, MINUTE), "the newer ticket takes its place");
     let reasons: Vec<_> = written(&mut pacer, START + MINUTE).into_iter().map(|(_, ticket)| ticket.reason).collect();
@@ -122,7 +123,7 @@ fn a_pod_gets_only_its_newest_ticket_and_none_while_one_is_on_its_way() {
 #[test]
 fn a_release_that_waits_to_be_written_is_not_taken_for_unanswered() {
     let mut pacer = slow_writer(at_most(1), &[held("a", "a", 0)]);
-    (0..120).for_each(|second| drop(pacer.decide(START + second * SECOND)));
+    (0..120).for_each(|second| pacer.decide_all(START + second * SECOND));
     assert!(pacer.has_unsent_releases());
     assert!(matches!(&written(&mut pacer, START + 2 * MINUTE)[..], [(_, ticket)] if ticket.may_let_go()));
 }
@@ -130,8 +131,8 @@ fn a_release_that_waits_to_be_written_is_not_taken_for_unanswered() {
 #[test]
 fn a_pod_that_has_started_meanwhile_gets_no_stale_release() {
     let mut pacer = slow_writer(Limits::default(), &[exempt("a")]);
-    pacer.decide(START);
-    pacer.pod_changed(START, None, Pod { stage: Stage::Launching, ..exempt("a") });
+    pacer.decide_all(START);
+    pacer.show(START, Pod { stage: Stage::Launching, ..exempt("a") });
     assert_eq!(written(&mut pacer, START), []);
 }
 
@@ -140,7 +141,7 @@ fn a_lift_keeps_its_place_while_it_waits_and_abandoned_writes_are_decided_again(
     let gate = Gate::Closed { age_seconds: 0, is_last: true };
     let gated = |name| Pod { node: None, has_waiter: false, gate, stage: Stage::Preparing, ..held(name, "", 0) };
     let mut pacer = slow_writer(at_most(2), &[exempt("a"), gated("b"), gated("c")]);
-    (0..60).for_each(|second| drop(pacer.decide(START + second * SECOND)));
+    (0..60).for_each(|second| pacer.decide_all(START + second * SECOND));
     assert_eq!(pacer.policy_outlooks(START + MINUTE)["all"].starting, 2);
     pacer.abandon_writes(START + MINUTE);
     assert_eq!((pacer.next_write_at(), pacer.has_unsent_releases()), (None, false));

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
-use rampmeter_core::{self as core, Action, DEFAULT_MAX_WAIT, MINUTE, Millis, Order, Pacer, SECOND, Stage, Ticket};
+use rampmeter_core::{News, self as core, Write, DEFAULT_MAX_WAIT, MINUTE, Millis, Order, Pacer, SECOND, Stage, Ticket};
 use serde_json::{Value, json};
 
 use super::SECONDS_TO_START;
@@ -34,11 +34,8 @@ impl Cluster {
         };
         let (node, labels) =
             (Some(format!("ip-10-0-{}.node.test", number % self.nodes).into()), (*template.labels).clone().into());
-        self.pacer.pod_changed(
-            now,
-            None,
-            core::Pod { id, node, labels, stage, ticket, report: None, apps: template.apps.clone(), ..*template },
-        );
+        let pod = core::Pod { id, node, labels, stage, ticket, report: None, apps: template.apps.clone(), ..*template };
+        self.pacer.hear(now, News::Pod(None, pod.into()));
     }
 }
 
@@ -55,20 +52,22 @@ fn replica(workload: usize) -> Result<core::Pod> {
 pub fn measure(nodes: usize, pods_a_node: usize) -> Result<Value> {
     let pods = nodes * pods_a_node;
     let workloads = (0..pods.div_ceil(REPLICAS)).map(replica).collect::<Result<_>>()?;
-    let mut cluster = Cluster { workloads, nodes, pacer: Pacer::new(DEFAULT_MAX_WAIT) };
+    let mut cluster = Cluster { workloads, nodes, pacer: Pacer::new(None, std::num::NonZeroU32::MAX) };
     let mut states = vec![(Stage::Waiting { run: 0, age: 0 }, Some(Ticket::first(0, DEFAULT_MAX_WAIT))); pods];
     let list = |cluster: &mut Cluster, now, states: &[(Stage, Option<Ticket>)]| {
-        cluster.pacer.begin_list();
+        cluster.pacer.hear(now, News::BeginList);
         states
             .iter()
             .enumerate()
             .for_each(|(number, (stage, ticket))| cluster.show(now, number, *stage, ticket.clone()));
-        cluster.pacer.end_list(now);
+        cluster.pacer.hear(now, News::EndList);
     };
-    (0..nodes).for_each(|node| cluster.pacer.node_changed(0, &format!("ip-10-0-{node}.node.test"), 4000, true));
+    for name in (0..nodes).map(|node| format!("ip-10-0-{node}.node.test")) {
+        cluster.pacer.hear(0, News::Node { name, millicores: 4000, cpus: 4, is_ready: true });
+    }
     list(&mut cluster, 0, &states);
 
-    let (mut due, mut actions) = (BTreeMap::<Millis, Vec<_>>::new(), Vec::new());
+    let mut due = BTreeMap::<Millis, Vec<_>>::new();
     // How many decisions took each number of microseconds. A list of them all would count as the core's memory.
     let mut micros = BTreeMap::<u32, usize>::new();
     let (mut now, mut ready) = (0, 0);
@@ -81,10 +80,10 @@ pub fn measure(nodes: usize, pods_a_node: usize) -> Result<Value> {
             cluster.show(now, number, *stage, ticket.clone());
         }
         let mut began = Instant::now();
-        while cluster.pacer.decide_one(now, &mut actions) {
+        while cluster.pacer.decide(now).is_some() {
             *micros.entry(u32::try_from(began.elapsed().as_micros())?).or_default() += 1;
-            for action in actions.drain(..) {
-                let Action::Write { pod, ticket } = action else { continue };
+            while let Some(Write { pod, ticket, .. }) = cluster.pacer.next_write(now) {
+                cluster.pacer.write_done(&pod);
                 let number: usize = pod.uid.parse()?;
                 if ticket.order == Order::Go {
                     due.entry(now + LATENCY).or_default().push((number, None));
