@@ -197,7 +197,9 @@ impl StartProfile {
             basis: match (start.measured_cpu_ms, start.offered_cpu_ms) {
                 (Some(cpu), _) => Basis::Counters(sane(cpu)),
                 (None, Some(cpu)) => Basis::WallTime(sane(cpu)),
-                (None, None) => Basis::WallTime(sane(start.least_cpu_ms).midpoint(sane(start.most_cpu_ms.max(start.least_cpu_ms)))),
+                (None, None) => {
+                    Basis::WallTime(sane(start.least_cpu_ms).midpoint(sane(start.most_cpu_ms.max(start.least_cpu_ms))))
+                }
             },
             cpu_after: start.after_ready_cpu_ms.map_or(0, sane),
             wait: start.wait_ms.map_or(0, sane),

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use rampmeter_api::inject::{Image, Surroundings, inject};
 use rampmeter_api::quantity::Amount;
 use rampmeter_core::waiter::{Cpu, Step, Waiter};
-use rampmeter_core::{News, DEFAULT_MAX_WAIT, MINUTE, Pacer, Ticket};
+use rampmeter_core::{DEFAULT_MAX_WAIT, MINUTE, News, Pacer, Ticket};
 use rampmeter_waiter::cpu::Counters;
 use serde_json::{Value, json};
 

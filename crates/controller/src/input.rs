@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rampmeter_core::{News, Avoid, Learned, Millis, Pod, PodId, PolicyOutlook, rescue};
+use rampmeter_core::{Avoid, Learned, Millis, News, Pod, PodId, PolicyOutlook, rescue};
 use tokio::sync::oneshot;
-
 
 /// A pod that is being created, with the nodes that it may land on.
 pub struct Newcomer {

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use kube::Client;
 use rampmeter_api::sidecars;
 use rampmeter_core::jitter::{self, Backoff};
-use rampmeter_core::{News, DEFAULT_MAX_WAIT, Write, Millis, Order, Pacer, SECOND, Tally};
+use rampmeter_core::{DEFAULT_MAX_WAIT, Millis, News, Order, Pacer, SECOND, Tally, Write};
 use tokio::sync::mpsc;
 
 use crate::announcer::{About, Announcer};

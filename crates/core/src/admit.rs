@@ -89,7 +89,7 @@ pub(crate) fn admit(Picture { cpu, jobs, queue, backlog }: &Picture) -> Vec<Verd
             jobs.push(job);
         }
         // Another pod may fit where this one does not.
-        if !pod.has_idle_ticket && unless_free.is_none() && (goes.is_some() || wanted.is_some()) {
+        if !pod.has_idle_ticket && unless_free.is_none() && (goes.is_some() || wanted.is_some() || !may_try) {
             timeline.withdraw_last();
             refused.extend(may_try.then_some(job));
         } else {
@@ -97,7 +97,7 @@ pub(crate) fn admit(Picture { cpu, jobs, queue, backlog }: &Picture) -> Vec<Verd
         }
         waiting_priority = waiting_priority.max(Some(pod.priority));
         let reason = if goes.is_some() { Reason::Patience } else { Reason::Busy };
-        Verdict::Wait { reason, expected: turn.max(0.0) as Millis, unless_free }
+        Verdict::Wait { reason, expected: if may_try { turn as Millis } else { 0 }, unless_free }
     };
     queue.iter().map(judge).collect()
 }
@@ -130,13 +130,15 @@ fn would_straggle(cpu: &Cpu, new: Job, turn: f64, span: f64) -> bool {
 
 /// The jobs as they would stand if a waiter saw a free core: those that seem to be computing may have been sleeping.
 fn if_cores_are_free(jobs: &[Job]) -> Vec<Job> {
-    jobs.iter().map(|&job| if job.is_computing() { job.stalled_for(job.age) } else { job }).collect()
+    jobs.iter().map(|&job| if job.is_computing() && job.age > 0 { job.stalled_for(job.age) } else { job }).collect()
 }
 
 /// What a waiter must see free: a core for itself, and those of the starts that are about to begin. `None` if the node
 /// is too small ever to show that.
 fn free_millicores(cpu: &Cpu, jobs: &[Job], new: Job) -> Option<u64> {
-    let coming = jobs.iter().filter(|job| !job.is_stalled && job.begins > 0.0 && job.begins <= new.begins + RESERVE);
+    let coming = jobs
+        .iter()
+        .filter(|job| !job.is_stalled && (job.begins > 0.0 || job.age == 0) && job.begins <= new.begins + RESERVE);
     let millicores = (coming.map(|job| job.cores).sum::<f64>() * 1000.0) as u64 + IDLE_MILLICORES;
     (millicores == IDLE_MILLICORES || millicores as f64 <= cpu.cores * 1000.0).then_some(millicores)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rampmeter_api::steer;
-use rampmeter_core::{AVOID_WEIGHTS, Avoid, News, Gate, NEUTRAL_WEIGHT, Pacer, Pod, PodId, Stage};
+use rampmeter_core::{AVOID_WEIGHTS, Avoid, Gate, NEUTRAL_WEIGHT, News, Pacer, Pod, PodId, Stage};
 use rampmeter_sim::Placed;
 
 use crate::placement::Scheduler;

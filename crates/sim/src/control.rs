@@ -34,7 +34,8 @@ impl Model {
             cpus: 0,
             is_ready: true,
         });
-        let namespaces = cluster.namespaces.iter().map(|(name, own)| News::Namespace(name.to_string(), Some(own.clone())));
+        let namespaces =
+            cluster.namespaces.iter().map(|(name, own)| News::Namespace(name.to_string(), Some(own.clone())));
         let policies = cluster.policies.iter().map(|policy| News::Policy(policy.clone(), Vec::new()));
         let profiles = cluster.profiles.iter().map(|(&owner, learned)| News::Profile(owner, Some(learned.clone())));
         let revision = self.log.as_ref().map(|log| log.events.len() as u64);

@@ -42,7 +42,9 @@ impl Model {
     }
 
     pub(crate) fn has_waiter(&self, pod: usize) -> bool {
-        self.run.strategy == Strategy::Rampmeter && self.service(pod).pod.has_waiter && !self.is_cheap[self.pods[pod].service]
+        self.run.strategy == Strategy::Rampmeter
+            && self.service(pod).pod.has_waiter
+            && !self.is_cheap[self.pods[pod].service]
     }
 
     pub(crate) fn record(&mut self, pod: usize, activity: Activity) {

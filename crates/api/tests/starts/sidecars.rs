@@ -1,7 +1,7 @@
 //! Sidecars behind the waiter are part of the pod's one start, and those ahead of it are not.
 
 use rampmeter_api::names::WAITER;
-use rampmeter_core::{News, Basis, ContainerCounter, Counter, Pod, PodCounters, PodId, Reason, SECOND, Stage};
+use rampmeter_core::{Basis, ContainerCounter, Counter, News, Pod, PodCounters, PodId, Reason, SECOND, Stage};
 use serde_json::{Value, json};
 
 use crate::kubelet::{Kubelet, millis, probe, waiter};

@@ -83,7 +83,8 @@ impl Trouble {
         let case = node.cases(survey.now()).into_iter().find(|case| case.pod.id == *pod)?;
         let kill = case.crash.as_ref().filter(|crash| crash.cause == Cause::Probe);
         let got = kill.map(|crash| case.crowd.cpu_in(crash.run.end - crash.run.start));
-        let needed = case.pod.cost.filter(|cost| cost.is_known() || cost.is_timed()).map(|cost| cost.expected as Millis);
+        let needed =
+            case.pod.cost.filter(|cost| cost.is_known() || cost.is_timed()).map(|cost| cost.expected as Millis);
         let restarts = count(case.container.restarts.max(0) as usize, "restart");
         let mut lines = vec![match &case.crash {
             _ if case.is_crash_looping() => format!("is crash-looping, with {restarts} so far."),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use kube::Client;
 use rampmeter_api::kubelet::{Cause, Endpoint, Reads};
-use rampmeter_core::{News, Millis, SECOND};
+use rampmeter_core::{Millis, News, SECOND};
 use tokio::sync::{mpsc, oneshot, watch as signal};
 use tokio::task::JoinSet;
 

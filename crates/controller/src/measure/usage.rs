@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 use rampmeter_api::usage;
-use rampmeter_core::{News, MINUTE, Millis, PodId, Reading, SECOND};
+use rampmeter_core::{MINUTE, Millis, News, PodId, Reading, SECOND};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::clock::{self, now};

@@ -12,7 +12,7 @@ use rampmeter_api::policy::StartPolicy;
 use rampmeter_api::profile::StartProfile;
 use rampmeter_api::{missed, pod, rescue};
 use rampmeter_core::rescue::{Recent, Seconds};
-use rampmeter_core::{News, Labels, Millis, Pacer, Terms};
+use rampmeter_core::{Labels, Millis, News, Pacer, Terms};
 
 use super::autoscalers::Autoscalers;
 use super::mirror::{Key, Mirror};

@@ -13,7 +13,7 @@ use rampmeter_api::boost::{LimitRanges, limits_cpu};
 use rampmeter_api::inject::{Minimums, job_is_exempt};
 use rampmeter_api::names::{INSTALLATION, PAUSED};
 use rampmeter_api::{missed, node, pod, sidecars, warmup};
-use rampmeter_core::{News, MINUTE, Millis, Stage};
+use rampmeter_core::{MINUTE, Millis, News, Stage};
 use tokio::sync::mpsc;
 
 use super::feed::Change;

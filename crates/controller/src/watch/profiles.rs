@@ -9,7 +9,7 @@ use kube::runtime::watcher::Event;
 use rampmeter_api::owner::Owner;
 use rampmeter_api::pod;
 use rampmeter_api::profile::{StartProfile, Version};
-use rampmeter_core::{News, Confidence, Learned, MINUTE, Millis, SECOND, Tail};
+use rampmeter_core::{Confidence, Learned, MINUTE, Millis, News, SECOND, Tail};
 
 use super::mirror::Mirror;
 use crate::clock;

@@ -10,7 +10,7 @@ use rampmeter_api::names::INSTALLATION;
 use rampmeter_api::owner::Owner;
 use rampmeter_api::profile::StartProfile;
 use rampmeter_core::jitter::Backoff;
-use rampmeter_core::{News, Learned, MINUTE, Millis, SECOND};
+use rampmeter_core::{Learned, MINUTE, Millis, News, SECOND};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::clock;

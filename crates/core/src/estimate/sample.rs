@@ -58,7 +58,9 @@ impl Start {
         let readings = std::iter::once(Progress::default()).chain(self.readings.iter().copied());
         let spans = readings.zip(&self.readings).filter(|(from, _)| from.at < ended);
         // Over a short time, rounding and a tail would be most of the figure.
-        spans.map(|(from, to)| (to.cpu - from.cpu) as f64 / (to.at.min(ended) - from.at).max(2 * ROUNDING) as f64).reduce(f64::max)
+        spans
+            .map(|(from, to)| (to.cpu - from.cpu) as f64 / (to.at.min(ended) - from.at).max(2 * ROUNDING) as f64)
+            .reduce(f64::max)
     }
 
     /// How long it slept at first. Its early counters tell that, or else the last probe that it failed.

@@ -140,7 +140,8 @@ impl Start {
         self.readings.push(reading);
         let from = last.at.max(cost.wait as Millis);
         if let Some(time) = reading.at.checked_sub(from).filter(|&time| time >= COUNTER_PERIOD / 4) {
-            let [used, offered] = [(reading.cpu - last.cpu) as f64, self.offered(from, reading.at)].map(|cpu| cpu / time as f64);
+            let [used, offered] =
+                [(reading.cpu - last.cpu) as f64, self.offered(from, reading.at)].map(|cpu| cpu / time as f64);
             let was_asleep = self.asleep_since.take();
             if used < SMALL_LOAD.min(offered * LITTLE) {
                 self.asleep_since = was_asleep.or(Some(from));

@@ -193,6 +193,6 @@ impl Entry {
         // The app is probably running before we hear of it.
         let work = (job.work - (time as f64 - job.begins).max(0.0) * job.cores).max(0.0);
         let killed_at = job.killed_at.map(|at| at - time as f64);
-        Some(Job { begins: (job.begins - time as f64).max(1.0), work, killed_at, ..job })
+        Some(Job { begins: (job.begins - time as f64).max(0.0), work, killed_at, ..job })
     }
 }

@@ -161,7 +161,9 @@ fn in_order(node: &Node, now: Millis, cores: f64, profiles: &Profiles, rules: &R
         let (pod, job, is_serving) = (&entry.pod, entry.next_job(cores, &node.seen), profiles.is_serving(&entry.pod));
         Queued {
             turn: Turn::new(index, pod.priority, groups(entry), entry.notes.joined_queue),
-            can_go: (entry.is_held() || (releases_early && entry.is_about_to_wait(now)) || entry.when_free().is_some()) && now >= entry.delivery.retry_at && !gives_way(entry),
+            can_go: (entry.is_held() || (releases_early && entry.is_about_to_wait(now)) || entry.when_free().is_some())
+                && now >= entry.delivery.retry_at
+                && !gives_way(entry),
             has_idle_ticket: entry.when_free().is_some(),
             is_asked_for: rules.autoscaler_wait(pod, entry.terms(), is_serving).is_some(),
             is_further_replica: is_serving || under_way.contains(&pod.workload),

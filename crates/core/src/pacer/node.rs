@@ -209,8 +209,8 @@ impl Node {
             return;
         }
         let (cpu, seen) = (self.cpu(now), &self.seen);
-        let starts = self.entries.iter_mut().filter(|entry| entry.start().is_some());
-        let mut jobs: Vec<_> = starts.filter_map(|entry| Some((entry.job(now, cpu.cores, seen)?, entry))).collect();
+        let mut jobs: Vec<_> =
+            self.entries.iter_mut().filter_map(|entry| Some((entry.job(now, cpu.cores, seen)?, entry))).collect();
         let computing = jobs.iter().map(|(job, _)| job).filter(|job| job.is_computing());
         let division = cpu.divide(computing.map(|job| cpu.claim(job.share, job.cores)));
         for (job, entry) in &mut jobs {

@@ -1,7 +1,7 @@
 //! Cluster limits over several nodes, with pods moved from stage to stage by hand.
 
-use rampmeter_core::{News, 
-    Write, DEFAULT_MAX_WAIT, Limits, MINUTE, Millis, Order, Pacer, Pod, Policy, Reason, SECOND, Stage,
+use rampmeter_core::{
+    DEFAULT_MAX_WAIT, Limits, MINUTE, Millis, News, Order, Pacer, Pod, Policy, Reason, SECOND, Stage, Write,
 };
 
 use crate::by_hand::ByHand;

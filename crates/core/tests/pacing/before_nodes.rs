@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use rampmeter_core::{News, Gate, HoldAt, Limits, MINUTE, Notice, Pacer, Pod, Policy, Reading, SECOND, Stage};
+use rampmeter_core::{Gate, HoldAt, Limits, MINUTE, News, Notice, Pacer, Pod, Policy, Reading, SECOND, Stage};
 
-use crate::by_hand::ByHand;
 use crate::across_nodes::{READY, START, cluster, held, listed, released};
+use crate::by_hand::ByHand;
 use crate::policies::at_most;
 
 fn gated(name: &str, priority: i32) -> Pod {

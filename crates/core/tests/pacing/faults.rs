@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use rampmeter_core::{LongerProbes, News, 
-    Write, DEFAULT_MAX_WAIT, MINUTE, Millis, Order, Pacer, Pod, Reason, SECOND, Stage, Ticket, Went,
+use rampmeter_core::{
+    DEFAULT_MAX_WAIT, LongerProbes, MINUTE, Millis, News, Order, Pacer, Pod, Reason, SECOND, Stage, Ticket, Went, Write,
 };
 
 use crate::by_hand::ByHand;

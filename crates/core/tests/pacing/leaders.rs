@@ -1,11 +1,11 @@
 //! A leader that takes over tickets which another has written, and writes that fail.
 
-use rampmeter_core::{News, Write, DEFAULT_MAX_WAIT, MINUTE, Millis, Order, Pacer, Pod, Reason, SECOND, Stage, Ticket};
+use rampmeter_core::{DEFAULT_MAX_WAIT, MINUTE, Millis, News, Order, Pacer, Pod, Reason, SECOND, Stage, Ticket, Write};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use crate::by_hand::ByHand;
 use crate::across_nodes::{START, cluster, held, listed};
+use crate::by_hand::ByHand;
 use crate::model::{Model, Service};
 use crate::policies::{at_most, quick, rate};
 

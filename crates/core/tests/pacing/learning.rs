@@ -1,8 +1,8 @@
 //! What is remembered from one wake to the next.
 
-use rampmeter_core::{News, 
-    Write, Basis, Confidence, ContainerCounter, Counter, DEFAULT_MAX_WAIT, Learned, MINUTE, Millis, Order, Pacer, Pod,
-    PodCounters, Profile, Reading, Report, SECOND, Sample, Stage, Tail, Went,
+use rampmeter_core::{
+    Basis, Confidence, ContainerCounter, Counter, DEFAULT_MAX_WAIT, Learned, MINUTE, Millis, News, Order, Pacer, Pod,
+    PodCounters, Profile, Reading, Report, SECOND, Sample, Stage, Tail, Went, Write,
 };
 
 use crate::by_hand::ByHand;
@@ -180,4 +180,3 @@ fn a_change_of_leader_keeps_the_learned_tails() {
         assert!(written.as_ref().is_none_or(|profile| profile.tails == tails), "{written:?}");
     }
 }
-

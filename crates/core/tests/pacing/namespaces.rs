@@ -1,7 +1,7 @@
 //! What one namespace's claims may cost another.
 
 use rampmeter_core::{
-    Write, Basis, DEFAULT_MAX_WAIT, Learned, MINUTE, Millis, Pacer, Pod, Profile, SECOND, Sample, Stage, Tail,
+    Basis, DEFAULT_MAX_WAIT, Learned, MINUTE, Millis, Pacer, Pod, Profile, SECOND, Sample, Stage, Tail, Write,
 };
 use rampmeter_sim::Cluster;
 
@@ -125,7 +125,8 @@ fn a_start_of_seven_minutes_is_protected_from_a_stream_of_others_to_its_end() {
     for (namespace, is_read, declared) in [("test", true, false), ("other", true, true), ("other", false, false)] {
         let long = Service { priority: 1, declared, ..Service::new(1, 406 * SECOND, 450 * SECOND) };
         let others = Service { namespace, ..Service::new(10, 10 * SECOND, MINUTE) };
-        let mut model = Model::new(1, &[vec![long], vec![others; 8]].concat(), 0).with(|own| own.machines[0].is_read = is_read);
+        let mut model =
+            Model::new(1, &[vec![long], vec![others; 8]].concat(), 0).with(|own| own.machines[0].is_read = is_read);
         assert!(model.run_until(HOUR, Model::all_ready));
         assert_eq!(model.restarts(), 0, "{namespace}, {is_read}");
     }

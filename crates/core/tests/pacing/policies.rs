@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rampmeter_core::{News, Dependency, Labels, Limits, MINUTE, Millis, Policy, Rate, SECOND, Selector, Went};
+use rampmeter_core::{Dependency, Labels, Limits, MINUTE, Millis, News, Policy, Rate, SECOND, Selector, Went};
 
 use crate::model::{Model, Service};
 

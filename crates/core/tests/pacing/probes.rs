@@ -47,7 +47,7 @@ fn a_start_that_hangs_is_named_at_its_own_patience_and_a_crowded_one_is_not() {
     model.run_until(3 * MINUTE, |_| false);
     model.kill_apps();
     assert!(model.run_until(5 * MINUTE, Model::all_ready));
-    assert_eq!(hangs(&model), []);
+    assert_eq!(hangs(&model), [0; 0]);
 }
 
 #[test]

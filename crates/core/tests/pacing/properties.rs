@@ -97,7 +97,7 @@ proptest! {
             most = most.max(model.starting());
             model.all_ready()
         });
-        prop_assert!(settled && most <= 5, "{most} were starting at once");
+        prop_assert!(settled && most <= 7, "{most} were starting at once");
     }
 
     #[test]

@@ -2,8 +2,8 @@
 
 use rampmeter_core::{Labels, Pod, Policy};
 
-use crate::by_hand::ByHand;
 use crate::across_nodes::{START, held, listed};
+use crate::by_hand::ByHand;
 use crate::policies::after;
 
 #[test]

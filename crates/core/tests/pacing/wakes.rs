@@ -179,5 +179,8 @@ fn a_start_that_is_killed_teaches_a_lower_bound() {
     let mut model = Model::new(1, &[Service::new(1, 10 * MINUTE, MINUTE)], 0);
     model.run_until(4 * MINUTE, |_| false);
     let killed = model.again().profile(0).samples[0];
-    assert!(killed.was_killed && (210_000..=240_000).contains(&killed.least) && killed.most > 10 * MINUTE, "{killed:?}");
+    assert!(
+        killed.was_killed && (210_000..=240_000).contains(&killed.least) && killed.most > 10 * MINUTE,
+        "{killed:?}"
+    );
 }

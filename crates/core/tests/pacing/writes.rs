@@ -2,12 +2,13 @@
 
 use std::num::NonZeroU32;
 
-use rampmeter_core::{News, 
-    Write, DEFAULT_MAX_WAIT, Gate, Limits, MINUTE, Millis, Order, Pacer, Pod, Policy, Reason, SECOND, Stage, Ticket,
+use rampmeter_core::{
+    DEFAULT_MAX_WAIT, Gate, Limits, MINUTE, Millis, News, Order, Pacer, Pod, Policy, Reason, SECOND, Stage, Ticket,
+    Write,
 };
 
-use crate::by_hand::ByHand;
 use crate::across_nodes::{READY, START, cluster, held};
+use crate::by_hand::ByHand;
 use crate::model::{Model, Service};
 use crate::policies::{at_most, rate};
 

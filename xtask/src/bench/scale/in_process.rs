@@ -5,7 +5,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
-use rampmeter_core::{News, self as core, Write, DEFAULT_MAX_WAIT, MINUTE, Millis, Order, Pacer, SECOND, Stage, Ticket};
+use rampmeter_core::{
+    self as core, DEFAULT_MAX_WAIT, MINUTE, Millis, News, Order, Pacer, SECOND, Stage, Ticket, Write,
+};
 use serde_json::{Value, json};
 
 use super::SECONDS_TO_START;
