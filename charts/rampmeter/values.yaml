@@ -36,6 +36,10 @@ injection:
 # The default of 15m is extended, up to two hours, while pods on the node keep turning Ready. Any other value is a fixed limit.
 maxWait: 15m
 
+# How much longer a paced container may take to start before its probes kill it: auto, off, or a duration to add, 1s to 24h.
+# auto gives it four times its own patience, but at least 1m and at most 5m more. The annotation rampmeter.dev/longer-probes wins.
+longerProbes: auto
+
 # The controller's replicas. All serve the webhook, and one writes.
 replicas: 2
 

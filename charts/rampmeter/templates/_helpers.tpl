@@ -73,6 +73,11 @@ namespace: {{ .Release.Namespace | quote }}
 {{ if and (dig "autoscaling" "enabled" false .Values.AsMap) (dig "autoscaling" "prometheus" false .Values.AsMap) }}true{{ end }}
 {{- end }}
 
+{{/* YAML reads a bare off as false. */}}
+{{- define "rampmeter.longerProbes" -}}
+{{ dig "longerProbes" "auto" .Values.AsMap | toString | replace "false" "off" }}
+{{- end }}
+
 {{- define "rampmeter.readsKubelets" -}}
 {{ if dig "kubelet" "read" true .Values.AsMap }}true{{ end }}
 {{- end }}

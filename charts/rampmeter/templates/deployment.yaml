@@ -64,6 +64,9 @@ spec:
             {{- with dig "ticketsPerSecond" 200 .Values.AsMap | int }}{{ if ne . 200 }}
             - --tickets-per-second={{ . }}
             {{- end }}{{ end }}
+            {{- with include "rampmeter.longerProbes" . }}{{ if ne . "auto" }}
+            - --longer-probes={{ . }}
+            {{- end }}{{ end }}
             {{- if not (include "rampmeter.readsKubelets" .) }}
             - --no-kubelet-reads
             {{- else if dig "kubelet" "verifyCertificate" false .Values.AsMap }}

@@ -1,6 +1,6 @@
 {{- $version := include "rampmeter.injectionPolicyVersion" . }}
 {{- if $version }}
-# Adds the waiter while no replica runs. It can't tell whether one does, so a live webhook takes its waiter out again.
+# Adds the waiter and lengthens probes while no replica runs. It can't tell whether one does, so a live webhook undoes both.
 # No guard can trip at night, so it passes over any pod for which it can't show that the waiter is safe.
 apiVersion: admissionregistration.k8s.io/{{ $version }}
 kind: MutatingAdmissionPolicy
@@ -39,7 +39,8 @@ spec:
         !object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'rampmeter.dev/start')
     - name: has-room-for-a-ticket
       expression: >-
-        object.metadata.?annotations.orValue({}).transformList(key, text, size(key) + size(bytes(text))).sum() < 250000
+        object.metadata.?annotations.orValue({}).transformList(key, text, size(key) + size(bytes(text))).sum() +
+        150 * size(object.spec.containers + object.spec.?initContainers.orValue([])) < 250000
     - name: has-memory-for-the-waiter
       expression: >-
         [object.spec.containers[0].?resources.?limits.?memory, object.spec.?resources.?limits.?memory].all(limit,
@@ -127,6 +128,64 @@ spec:
             'fieldRef': dyn({'fieldPath': "metadata.annotations['rampmeter.dev/ticket']"})
           }]})
         }
+    - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
+    - name: workloads
+      expression: >-
+        [object.metadata.?labels[?'pod-template-hash'].orValue('')].map(hash,
+          object.metadata.?ownerReferences.orValue([]).filter(owner, owner.?controller.orValue(false)).map(owner,
+            owner.kind == 'ReplicaSet' && owner.name.endsWith('-' + hash) ?
+              'Deployment/' + owner.name.substring(0, size(owner.name) - size(hash) - 1) : owner.kind + '/' + owner.name))[0]
+    # The first of these that can be read counts. The result is the seconds to add, or -1 for auto.
+    - name: setting
+      expression: >-
+        ([
+          string(variables.annotations[?'rampmeter.dev/longer-probes'].orValue('')).trim(),
+          variables.workloads.exists(name, name in variables.permit.?keepOwnProbes.orValue([])) ? 'off' : '',
+          '{{ include "rampmeter.longerProbes" . }}'
+        ].map(text, text == 'auto' ? -1 : text in ['off', 'false'] ? 0 :
+          text != '' && text.matches('^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,5}s)?$') &&
+          duration(text) >= duration('1s') && duration(text) <= duration('24h') ? duration(text).getSeconds() : -2
+        ).filter(seconds, seconds != -2) + [-1])[0]
+    # For each container that a probe can kill: the number to raise, and the seconds that each step of it adds.
+    - name: probed
+      expression: >-
+        (object.spec.containers.transformList(index, each, [dyn('/spec/containers/' + string(index)), dyn(each)]) +
+          variables.inits.transformList(index, each, each.?restartPolicy.orValue('') == 'Always',
+            [dyn('/spec/initContainers/' + string(index)), dyn(each)]))
+        .filter(pair, has(pair[1].startupProbe) || has(pair[1].livenessProbe))
+        .map(pair, has(pair[1].startupProbe) ? {
+          'name': dyn(pair[1].name), 'probe': dyn(pair[1].startupProbe), 'path': dyn(pair[0] + '/startupProbe/'),
+          'field': dyn('failureThreshold'), 'least': dyn(1), 'step': dyn(pair[1].startupProbe.periodSeconds),
+          'now': dyn(pair[1].startupProbe.failureThreshold)
+        } : {
+          'name': dyn(pair[1].name), 'probe': dyn(pair[1].livenessProbe), 'path': dyn(pair[0] + '/livenessProbe/'),
+          'field': dyn('initialDelaySeconds'), 'least': dyn(0), 'step': dyn(1),
+          'now': dyn(pair[1].livenessProbe.?initialDelaySeconds.orValue(0))
+        })
+    # What the owner wrote. A copy of a lengthened pod has that in its record.
+    - name: own
+      expression: >-
+        variables.probed.map(each, [string(variables.annotations[?('probes.rampmeter.dev/' + each.name)].orValue('')).split(' ')].map(words,
+          size(words) == 4 && words[0] == each.field && words[2] == 'to' && words[3] == string(each.now) &&
+          words[1].matches('^[0-9]{1,10}$') && int(words[1]) >= each.least && int(words[1]) < each.now ?
+            int(words[1]) : int(each.now))[0])
+    - name: patience
+      expression: >-
+        variables.probed.transformList(index, each, int(each.probe.?initialDelaySeconds.orValue(0)) +
+          int(each.probe.periodSeconds) * (int(each.probe.failureThreshold) - 1) - (int(each.now) - variables.own[index]) * int(each.step))
+    - name: shortfall
+      expression: "variables.patience.map(own, int(variables.permit.?minPatienceSeconds.orValue(0)) - own)"
+    - name: steps
+      expression: >-
+        variables.patience.transformList(index, own, ([
+          variables.shortfall[index], variables.setting >= 0 ? variables.setting : own >= 100 ? 300 : own <= 20 ? 60 : 3 * own
+        ].max() + int(variables.probed[index].step) - 1) / int(variables.probed[index].step))
+    # It rounds up, unless only rounding down keeps auto between 1m and 5m.
+    - name: raised
+      expression: >-
+        variables.steps.transformList(index, steps, [2147483647, variables.own[index] + steps - (
+          variables.setting < 0 && steps * int(variables.probed[index].step) > 300 &&
+          (steps - 1) * int(variables.probed[index].step) >= [60, variables.shortfall[index]].max() ? 1 : 0)].min())
   # One mutation, since a failure skips only its own. `Ignore` does not cover a patch with a misspelt field.
   mutations:
     - patchType: JSONPatch
@@ -136,6 +195,15 @@ spec:
           (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) +
           (has(object.spec.initContainers) ? [] : [JSONPatch{op: 'add', path: '/spec/initContainers', value: []}]) +
           (has(object.spec.volumes) ? [] : [JSONPatch{op: 'add', path: '/spec/volumes', value: []}]) +
+          variables.probed.transformList(index, each, variables.raised[index] != each.now,
+            JSONPatch{op: 'add', path: each.path + each.field, value: variables.raised[index]}) +
+          variables.annotations.filter(key, key.startsWith('probes.rampmeter.dev/') || key == 'rampmeter.dev/no-waiter').map(key,
+            JSONPatch{op: 'remove', path: '/metadata/annotations/' + jsonpatch.escapeKey(key)}) +
+          variables.probed.transformList(index, each, variables.raised[index] > variables.own[index], JSONPatch{
+            op: 'add',
+            path: '/metadata/annotations/probes.rampmeter.dev~1' + each.name,
+            value: each.field + ' ' + string(variables.own[index]) + ' to ' + string(variables.raised[index])
+          }) +
           [
             JSONPatch{op: 'add', path: '/spec/initContainers/' + string(variables.place), value: variables.waiter},
             JSONPatch{op: 'add', path: '/spec/volumes/-', value: variables.volume},

@@ -1,13 +1,14 @@
-//! The waiter that the chart's MutatingAdmissionPolicy adds. Policies run before webhooks, so a live webhook takes it
-//! out again and decides afresh.
+//! The waiter and the longer probes of the chart's MutatingAdmissionPolicy. Policies run before webhooks, so a live
+//! webhook takes them out again and decides afresh.
 
 use json_patch::Patch;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use crate::inject::patch;
+use crate::inject::{edit, patch};
 use crate::names::{ADDED_PULL_SECRETS, BY_POLICY, INJECTED_BY, TICKET, TICKET_VOLUME, WAITER};
 use crate::pod::{annotation, is_waiter};
+use crate::probes;
 
 pub fn was_injected(pod: &Pod) -> bool {
     annotation(pod, INJECTED_BY) == Some(BY_POLICY)
@@ -46,7 +47,9 @@ pub fn undo(pod: &mut Pod) -> Patch {
         .into_iter()
         .filter(|&key| annotations.remove(key).is_some());
     operations.extend(present.map(|key| remove(format!("/metadata/annotations/{}", key.replace('/', "~1")))));
-    patch(operations)
+    let mut whole = patch(operations);
+    whole.0.extend(edit(pod, probes::undo).0);
+    whole
 }
 
 #[cfg(test)]
@@ -55,11 +58,14 @@ mod tests {
 
     #[test]
     fn the_patch_and_the_pod_both_lose_what_the_policy_added_and_no_more() {
+        let proxy =
+            |tries| json!({"name": "proxy", "restartPolicy": "Always", "startupProbe": {"failureThreshold": tries}});
         let mut object = json!({
-            "metadata": {"annotations": {"a": "b", TICKET: "{}", INJECTED_BY: BY_POLICY, ADDED_PULL_SECRETS: "x,y"}},
+            "metadata": {"annotations": {"a": "b", TICKET: "{}", INJECTED_BY: BY_POLICY, ADDED_PULL_SECRETS: "x,y",
+                "probes.rampmeter.dev/proxy": "failureThreshold 3 to 9"}},
             "spec": {
                 "containers": [{"name": "app"}],
-                "initContainers": [{"name": "rampmeter", "args": ["wait"]}, {"name": "proxy"}],
+                "initContainers": [{"name": "rampmeter", "args": ["wait"]}, proxy(9)],
                 "volumes": [{"name": TICKET_VOLUME}],
                 "imagePullSecrets": [{"name": "own"}, {"name": "x"}, {"name": "y"}],
             },
@@ -68,7 +74,7 @@ mod tests {
         json_patch::patch(&mut object, &undo(&mut pod)).unwrap();
         let spec = json!({
             "containers": [{"name": "app"}],
-            "initContainers": [{"name": "proxy"}],
+            "initContainers": [proxy(3)],
             "volumes": [],
             "imagePullSecrets": [{"name": "own"}],
         });

@@ -1,21 +1,20 @@
 //! Injection: a pod in, a JSON patch out.
 //!
-//! The patch only adds what is ours, so fields of newer Kubernetes versions pass through untouched.
+//! The patch touches only what is ours and the probes' numbers, so fields of newer Kubernetes versions pass through untouched.
 
 mod container;
 mod exemption;
-mod min_patience;
 
 use json_patch::Patch;
 use k8s_openapi::api::core::v1::{Container, LimitRange, Pod, PodSpec};
-use rampmeter_core::{HoldAt, MINUTE, Millis, Reason, Ticket};
+use rampmeter_core::{HoldAt, LongerProbes, MINUTE, Millis, Reason, Ticket};
 use serde_json::{Value, json};
 
 use crate::names::{GATE, TICKET, TICKET_FILE, TICKET_VOLUME};
 use crate::node::ForeignNode;
 use crate::pod::{gates, is_gated, is_waiter, ticket, waiter};
 use crate::resources::{ResourceList, amount};
-use crate::sidecars;
+use crate::{cheap, probes, sidecars};
 pub(crate) use container::has_plain_runtime;
 pub(crate) use exemption::has_room_for_annotations;
 pub use exemption::{Exemption, SYSTEM_NAMESPACES, job_is_exempt};
@@ -44,6 +43,24 @@ impl Minimums {
     }
 }
 
+/// What a pod's stored StartProfile says about it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Habits {
+    pub relies_on_kill: bool,
+    pub is_cheap: bool,
+}
+
+impl Habits {
+    pub fn of(profile: &rampmeter_core::Profile) -> Self {
+        Self { relies_on_kill: profile.relies_on_kill, is_cheap: profile.is_cheap() }
+    }
+
+    /// Other images may cost more, but most likely hang in the same way.
+    pub fn in_version(self, is_same: bool) -> Self {
+        Self { is_cheap: self.is_cheap && is_same, ..self }
+    }
+}
+
 /// What injection needs to know beyond the pod.
 pub struct Surroundings<'a> {
     pub namespace: &'a str,
@@ -53,6 +70,11 @@ pub struct Surroundings<'a> {
     pub first_ticket: Ticket,
     pub min_patience: Option<Millis>,
     pub hold_at: HoldAt,
+    /// A policy of the pod can hold it.
+    pub can_hold: bool,
+    /// The installation's setting.
+    pub longer_probes: LongerProbes,
+    pub habits: Habits,
 }
 
 pub(crate) fn add(path: &str, value: Value) -> Value {
@@ -100,7 +122,9 @@ pub fn hold_at(pod: &Pod, wanted: HoldAt) -> HoldAt {
     }
 }
 
-/// Adds the waiter or the gate. A pod that already has a waiter, from an earlier call or a copied spec, keeps it. That
+/// Lengthens the probes, and adds the waiter or the gate unless the start is cheap.
+///
+/// A pod that already has a waiter, from an earlier call or a copied spec, keeps it. That
 /// waiter is moved to its place, and a copied ticket is replaced by a first ticket.
 pub fn inject(pod: &Pod, around: &Surroundings) -> Result<Patch, Exemption> {
     let spec = pod.spec.as_ref().ok_or(Exemption::NoContainer)?;
@@ -112,21 +136,33 @@ pub fn inject(pod: &Pod, around: &Surroundings) -> Result<Patch, Exemption> {
     }
     exemption::check(pod, spec, app, hold_at, around)?;
 
+    let longer_probes = match hold_at {
+        HoldAt::Node => probes::setting(pod, around.habits.relies_on_kill, around.longer_probes),
+        HoldAt::Scheduling => LongerProbes::Off,
+    };
+    let (mut edited, mut is_cheap) = (pod.clone(), false);
+    let mut whole = edit(&mut edited, |pod| {
+        let is_protected =
+            probes::lengthen(pod, longer_probes, around.min_patience) && longer_probes != LongerProbes::Off;
+        is_cheap = is_protected && around.habits.is_cheap && !around.can_hold && cheap::suits(pod);
+        if is_cheap { cheap::mark(pod) } else { cheap::undo(pod) }
+    });
+    if is_cheap {
+        return Ok(whole);
+    }
+
     let mut operations = match hold_at {
         HoldAt::Node => add_waiter(pod, spec, app, around),
         HoldAt::Scheduling if is_gated(pod) => Vec::new(),
         HoldAt::Scheduling => append("/spec/schedulingGates", &spec.scheduling_gates, vec![json!({"name": GATE})]),
     };
-    if let Some(least) = around.min_patience {
-        let apps = spec.containers.iter().enumerate();
-        operations.extend(apps.flat_map(|(index, app)| min_patience::operations(index, app, least)));
-    }
     // Another webhook may have added a label that brings it under a policy.
     let is_too_short = |ticket: &Ticket| ticket.hold_ms + MINUTE < around.first_ticket.hold_ms;
     if ticket(pod).is_none_or(|ticket| ticket.reason != Some(Reason::New) || is_too_short(&ticket)) {
-        operations.push(stamp(pod, &around.first_ticket));
+        operations.push(stamp(&edited, &around.first_ticket));
     }
-    Ok(patch(operations))
+    whole.0.extend(patch(operations).0);
+    Ok(whole)
 }
 
 fn add_waiter(pod: &Pod, spec: &PodSpec, app: &Container, around: &Surroundings) -> Vec<Value> {

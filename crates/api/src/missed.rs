@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::ResourceExt;
-use rampmeter_core::{DEFAULT_MAX_WAIT, HoldAt, Ticket};
+use rampmeter_core::{DEFAULT_MAX_WAIT, HoldAt, LongerProbes, Ticket};
 
-use crate::inject::{Exemption, Image, Surroundings, inject};
+use crate::inject::{Exemption, Habits, Image, Surroundings, inject};
 use crate::names::{ENABLED, PACING};
 use crate::node::ForeignNode;
 use crate::pod;
@@ -20,7 +20,7 @@ pub fn enabled_since(namespace: &Namespace) -> Option<Timestamp> {
     written.or(namespace.creation_timestamp().map(|time| time.0))
 }
 
-/// Whether a live pod has neither waiter nor gate, though its namespace had opted in when it was created.
+/// Whether a live pod was not admitted for pacing, though its namespace had opted in when it was created.
 pub fn is_suspect(pod: &Pod, enabled_since: Option<Timestamp>) -> bool {
     let is_live = !pod::is_finished(pod) && pod.metadata.deletion_timestamp.is_none();
     let is_new_enough = pod.creation_timestamp().zip(enabled_since).is_some_and(|(made, since)| made.0 >= since);
@@ -37,6 +37,9 @@ pub fn exemption(pod: &Pod, architectures: &[String], foreign_nodes: &[ForeignNo
         first_ticket: Ticket::first(0, DEFAULT_MAX_WAIT),
         min_patience: None,
         hold_at: HoldAt::Node,
+        can_hold: false,
+        longer_probes: LongerProbes::Off,
+        habits: Habits::default(),
     };
     // The webhook saw it before it had a node.
     let mut unscheduled = pod.clone();

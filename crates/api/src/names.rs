@@ -12,6 +12,13 @@ pub const TICKET: &str = "rampmeter.dev/ticket";
 pub const STARTUP_CPU: &str = "rampmeter.dev/startup-cpu";
 /// A pod annotation: how long it warms up after it is Ready.
 pub const WARMUP: &str = "rampmeter.dev/warmup";
+/// A pod annotation: `auto`, `off`, or the time to add to its probes.
+pub const LONGER_PROBES: &str = "rampmeter.dev/longer-probes";
+/// With a container's name, a pod annotation such as `failureThreshold 3 to 9`: what its owner wrote, and what we did.
+pub const PROBES_PREFIX: &str = "probes.rampmeter.dev/";
+/// A pod annotation, with the value [`CHEAP`] where its start costs less than a waiter.
+pub const NO_WAITER: &str = "rampmeter.dev/no-waiter";
+pub const CHEAP: &str = "cheap";
 /// A pod annotation, with the value [`BY_POLICY`] where the MutatingAdmissionPolicy added the waiter.
 pub const INJECTED_BY: &str = "rampmeter.dev/injected-by";
 pub const BY_POLICY: &str = "policy";

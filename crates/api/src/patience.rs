@@ -1,11 +1,11 @@
 //! A pod's patience, from its probes.
 
-use k8s_openapi::api::core::v1::{Container, PodSpec, Probe};
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, Probe};
 use rampmeter_core::{Millis, Patience, ReadySignal, SECOND};
 
 use crate::resources::is_sidecar;
-use crate::sidecars;
 use crate::stage::{Member, Start, State};
+use crate::{probes, sidecars};
 
 /// As in the API server's defaulting, 0 means unset.
 fn field(value: Option<i32>, default: u64) -> u64 {
@@ -34,6 +34,8 @@ pub fn kills_after(container: &Container) -> Option<Millis> {
 /// A container of a pod's start, and how far it has got.
 struct Probed<'a> {
     spec: &'a Container,
+    /// By the probes that its owner wrote.
+    own_patience: Option<Millis>,
     /// How far into the start its probes begin to count.
     begins: Millis,
     is_ready: bool,
@@ -54,12 +56,13 @@ impl Probed<'_> {
 }
 
 /// `start` is given while the pod runs. A container that has exited is then no part of it.
-pub(crate) fn of_pod<'a>(spec: &'a PodSpec, start: Option<&Start>) -> Patience {
+pub(crate) fn of_pod<'a>(pod: &Pod, spec: &'a PodSpec, start: Option<&Start>) -> Patience {
     let probed = |spec: &'a Container| {
         let member = start.and_then(|start| start.member(&spec.name));
         let has_started = |member: &Member| member.state == State::Running && member.status.started == Some(true);
         member.is_none_or(|member| matches!(member.state, State::Pending | State::Running)).then(|| Probed {
             spec,
+            own_patience: probes::own_patience(pod, spec),
             begins: start.zip(member).map_or(0, |(start, member)| start.delay_of(member)),
             is_ready: member.is_some_and(Member::is_ready),
             has_started: member.is_some_and(has_started),
@@ -75,14 +78,16 @@ fn patience(sidecars: &[Probed], apps: &[Probed]) -> Patience {
     // A sidecar answers before the apps begin, so its probes alone don't tell when the start is over.
     let has_signal = apps.iter().flat_map(Probed::signals).next().is_some();
     let signals = all().flat_map(Probed::signals).filter(|_| has_signal);
-    let soonest_kill = if has_signal && all().all(|own| own.is_ready) {
-        all().filter_map(|own| kills_after(own.spec)).min()
-    } else {
-        all().filter(|own| !own.is_up()).filter_map(|own| Some(kills_after(own.spec)?.saturating_add(own.begins))).min()
+    let soonest = |kill: fn(&Probed) -> Option<Millis>| {
+        if has_signal && all().all(|own| own.is_ready) {
+            all().filter_map(kill).min()
+        } else {
+            all().filter(|own| !own.is_up()).filter_map(|own| Some(kill(own)?.saturating_add(own.begins))).min()
+        }
     };
     Patience {
-        kills_after: soonest_kill,
-        own: soonest_kill,
+        kills_after: soonest(|own| kills_after(own.spec)),
+        own: soonest(|own| own.own_patience),
         ready_signal: signals
             .reduce(|a, b| ReadySignal { delay: a.delay.max(b.delay), period: a.period.max(b.period) }),
     }
@@ -96,8 +101,13 @@ mod tests {
 
     fn of(apps: Value, started: &str) -> Patience {
         let apps: Vec<Container> = serde_json::from_value(apps).unwrap();
-        let probed =
-            apps.iter().map(|spec| Probed { spec, begins: 0, is_ready: spec.name == started, has_started: false });
+        let probed = apps.iter().map(|spec| Probed {
+            spec,
+            own_patience: kills_after(spec),
+            begins: 0,
+            is_ready: spec.name == started,
+            has_started: false,
+        });
         patience(&[], &probed.collect::<Vec<_>>())
     }
 

@@ -66,6 +66,12 @@ pub struct NamespacePermit {
     /// With pull secrets: the service accounts whose pods have been accepted with them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub service_accounts: Vec<String>,
+    /// The longest minPatience of the StartPolicies that select all its pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_patience_seconds: Option<i64>,
+    /// The workloads whose StartProfile has keepsOwnProbes, such as Deployment/web.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keep_own_probes: Vec<String>,
     /// Why its pods get no waiter all the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub withheld: Option<String>,

@@ -14,7 +14,7 @@ use crate::owner::Owner;
 use crate::profile::Version;
 use crate::resources::{cpu_share, requests};
 use crate::stage::{Start, between, stage, terminated, trouble, waiter_status};
-use crate::{patience, sidecars, slow};
+use crate::{cheap, patience, sidecars, slow};
 
 const LONGEST_STARTUP_CPU: Millis = 60 * MINUTE;
 
@@ -66,14 +66,19 @@ pub fn is_gated(pod: &Pod) -> bool {
     gates(pod).any(|name| name == GATE)
 }
 
-/// Whether it has a waiter, or has or had our gate. A ticket with no waiter to read it is the mark of a gate.
+/// Whether it has a waiter, is too cheap for one, or has or had our gate. A ticket with no waiter to read it is the mark
+/// of a gate.
 pub fn is_paced(pod: &Pod) -> bool {
-    waiter(pod).is_some() || is_gated(pod) || annotation(pod, TICKET).is_some()
+    waiter(pod).is_some() || is_gated(pod) || annotation(pod, TICKET).is_some() || cheap::is_marked(pod)
 }
 
 fn gate(pod: &Pod, now: Timestamp) -> Gate {
     if !is_gated(pod) {
-        return if waiter(pod).is_none() && is_paced(pod) { Gate::Lifted } else { Gate::None };
+        return if waiter(pod).is_none() && is_paced(pod) && !cheap::is_marked(pod) {
+            Gate::Lifted
+        } else {
+            Gate::None
+        };
     }
     let age = pod.metadata.creation_timestamp.as_ref().map_or(0, |created| between(created.0, now));
     Gate::Closed { age_seconds: u32::try_from(age / SECOND).unwrap_or(u32::MAX), is_last: gates(pod).count() == 1 }
@@ -154,11 +159,11 @@ pub fn facts(pod: &Pod, now: Timestamp) -> Option<core::Pod> {
         share,
         can_exceed_limit: share.limit_millicores != cpu_share(spec).limit_millicores,
         requests: requests(spec),
-        patience: patience::of_pod(spec, start.as_ref()),
+        patience: patience::of_pod(pod, spec, start.as_ref()),
         declared_cost: declared_cost(pod).ok().flatten(),
         has_deadline: spec.active_deadline_seconds.is_some(),
         has_waiter,
-        is_cheap: false,
+        is_cheap: cheap::is_marked(pod),
         waiter_is_first: spec.init_containers.iter().flatten().next().is_some_and(is_waiter),
         gate: gate(pod, now),
         ticket: ticket(pod),

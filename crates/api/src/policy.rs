@@ -58,8 +58,8 @@ pub struct StartPolicySpec {
     /// maxWait, lengthened as far as a rate or spread needs.
     #[x_kube(validation = schema::second_to_day())]
     pub max_wait: Option<Duration>,
-    /// Give each app container of new pods at least this long before a probe kills its start: 1s to 24h. It lengthens
-    /// the startup probe, or derives one from the liveness probe.
+    /// Give each app container and sidecar of new pods at least this long before a probe kills its start: 1s to 24h.
+    /// It holds even where longer probes are off.
     #[x_kube(validation = schema::second_to_day())]
     pub min_patience: Option<Duration>,
     /// Node, the default, holds new pods on their node with an init container. Scheduling holds them before they have

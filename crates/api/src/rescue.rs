@@ -15,7 +15,7 @@ use crate::owner::Owner;
 use crate::patience::{failures, kills_after, schedule};
 use crate::resources::is_sidecar;
 use crate::stage::{running_since, terminated, trouble, waiter_status};
-use crate::{boost, pod, sidecars, slow};
+use crate::{boost, cheap, pod, sidecars, slow};
 
 /// The cluster autoscaler's annotation, by which a pod's owner says that its local data may be lost.
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
@@ -123,6 +123,7 @@ fn has_been_ready(pod: &Pod) -> bool {
 fn had_room(pod: &Pod) -> bool {
     match pod::report(pod) {
         Some(report) => report.went == Went::Idle || report.released_for == Some(Reason::Room),
+        None if cheap::is_marked(pod) => false,
         None => pod::is_paced(pod) && pod::ticket(pod).is_none_or(|ticket| ticket.reason == Some(Reason::Room)),
     }
 }

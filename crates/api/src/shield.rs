@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::inject::has_room_for_annotations;
 use crate::names::SHIELD;
 use crate::patience;
-use crate::pod::{annotation, ticket};
+use crate::pod::{annotation, is_paced, ticket};
 
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
@@ -20,12 +20,12 @@ pub fn is_up(pod: &Pod) -> bool {
     annotation(pod, SHIELD).is_some_and(|ours| annotation(pod, DO_NOT_DISRUPT) == Some(ours))
 }
 
-/// For a new pod that has its first ticket.
+/// For a new pod that has its first ticket, or is too cheap to be held.
 pub fn raise(pod: &mut Pod) {
-    let (Some(spec), Some(ticket), None) = (&pod.spec, ticket(pod), annotation(pod, DO_NOT_DISRUPT)) else { return };
+    let (Some(spec), true, None) = (&pod.spec, is_paced(pod), annotation(pod, DO_NOT_DISRUPT)) else { return };
     // Up to half of `maxWait` is added to it at random.
-    let longest_hold = ticket.max_wait_ms.unwrap_or(DEFAULT_MAX_WAIT).saturating_mul(3) / 2;
-    let lasts = longest_hold + time_to_start(patience::of_pod(spec, None));
+    let longest_hold = ticket(pod).map_or(0, |own| own.max_wait_ms.unwrap_or(DEFAULT_MAX_WAIT).saturating_mul(3) / 2);
+    let lasts = longest_hold + time_to_start(patience::of_pod(pod, spec, None));
     let notes = [DO_NOT_DISRUPT, SHIELD].map(|key| (key.to_owned(), format!("{}m", lasts.div_ceil(MINUTE))));
     if has_room_for_annotations(pod, &notes) {
         pod.annotations_mut().extend(notes);

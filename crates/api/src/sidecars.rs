@@ -10,8 +10,7 @@ use crate::pod::is_waiter;
 use crate::resources::is_sidecar;
 
 /// What a pod's owner can do about a sidecar that is ahead of a plain init container.
-pub const REMEDY: &str =
-    "Move the sidecar behind the plain init containers, lengthen its probe, or hold the pod at scheduling.";
+pub const REMEDY: &str = "Move the sidecar behind the plain init containers, or hold the pod at scheduling.";
 
 fn inits(spec: &PodSpec) -> &[Container] {
     spec.init_containers.as_deref().unwrap_or_default()

@@ -57,7 +57,7 @@ pub struct PodStart {
     /// When it was created, or came back after its node's reboot.
     #[schemars(with = "String")]
     pub began: Timestamp,
-    /// waiter, gate, observed or none.
+    /// waiter, gate, cheap, observed or none.
     #[schemars(with = "String")]
     pub pacing: Pacing,
     /// When it got its node.
@@ -119,6 +119,8 @@ pub struct Failure {
 pub enum Pacing {
     Waiter,
     Gate,
+    /// Its start costs less than a waiter, so it has only longer probes.
+    Cheap,
     Observed,
     #[default]
     #[serde(other)]

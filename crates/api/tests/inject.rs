@@ -1,10 +1,12 @@
 //! Injection as the API server uses it: the patch is applied to the JSON that it was made from.
 
 use k8s_openapi::api::batch::v1::Job;
-use rampmeter_api::inject::{Exemption, Image, Minimums, Surroundings, inject, job_is_exempt};
-use rampmeter_api::names::{PACING, TICKET, TICKET_DIRECTORY};
-use rampmeter_api::{node, sidecars};
-use rampmeter_core::{DEFAULT_MAX_WAIT, HoldAt, Ticket};
+use k8s_openapi::api::core::v1::Pod;
+use proptest::prelude::*;
+use rampmeter_api::inject::{Exemption, Habits, Image, Minimums, Surroundings, inject, job_is_exempt};
+use rampmeter_api::names::{LONGER_PROBES, NO_WAITER, PACING, STARTUP_CPU, TICKET, TICKET_DIRECTORY};
+use rampmeter_api::{node, probes, sidecars};
+use rampmeter_core::{DEFAULT_MAX_WAIT, Gate, HoldAt, LongerProbes, Ticket};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -18,6 +20,9 @@ struct Cluster {
     nodes: Vec<Value>,
     min_patience: Option<u64>,
     hold_at: HoldAt,
+    can_hold: bool,
+    longer_probes: LongerProbes,
+    habits: Habits,
 }
 
 fn typed<T: DeserializeOwned>(object: &Value) -> T {
@@ -42,6 +47,9 @@ impl Cluster {
             foreign_nodes: &self.nodes.iter().filter_map(foreign).collect::<Vec<_>>(),
             first_ticket: first_ticket(),
             min_patience: self.min_patience,
+            can_hold: self.can_hold,
+            longer_probes: self.longer_probes,
+            habits: self.habits,
         };
         let mut patched = pod.clone();
         json_patch::patch(&mut patched, &inject(&typed(pod), &around)?).expect("the patch applies");
@@ -262,23 +270,138 @@ fn the_waiter_is_blind_under_any_runtime_that_may_be_a_sandbox() {
     }
 }
 
+fn probed(tries: u32) -> Value {
+    let app = json!({"name": "app", "startupProbe": {"periodSeconds": 10, "failureThreshold": tries, "newer": 1}});
+    with_spec(json!({"containers": [app]}))
+}
+
+fn annotated(mut pod: Value, key: &str, text: &str) -> Value {
+    pod["metadata"]["annotations"][key] = text.into();
+    pod
+}
+
+fn tries(pod: &Value) -> u64 {
+    pod["spec"]["containers"][0]["startupProbe"]["failureThreshold"].as_u64().unwrap()
+}
+
+fn facts(pod: &Value) -> rampmeter_core::Pod {
+    rampmeter_api::pod::facts(&typed(pod), jiff::Timestamp::UNIX_EPOCH).unwrap()
+}
+
 #[test]
-fn min_patience_lengthens_or_derives_a_startup_probe_and_touches_nothing_else() {
+fn every_probe_that_can_kill_is_lengthened_once_and_nothing_else_is_touched() {
     let probe = |delay, period, tries| json!({"exec": {"command": ["up"]}, "newer": 1, "initialDelaySeconds": delay, "periodSeconds": period, "failureThreshold": tries});
     let apps = json!([
         {"name": "short", "startupProbe": probe(10, 7, 2), "livenessProbe": probe(0, 1, 1)},
-        {"name": "legacy", "livenessProbe": probe(30, 10, 3)},
-        {"name": "patient", "startupProbe": probe(0, 10, 100)},
-        {"name": "patient-legacy", "livenessProbe": probe(100, 10, 3)},
+        {"name": "legacy", "livenessProbe": probe(30, 10, 3), "readinessProbe": probe(0, 1, 1)},
+        {"name": "patient", "startupProbe": probe(0, 7, 100)},
         {"name": "never-killed", "readinessProbe": probe(0, 1, 1)},
     ]);
-    let cluster = Cluster { min_patience: Some(100_000), ..Cluster::default() };
-    let patched = cluster.admit(&with_spec(json!({"containers": apps}))).unwrap();
+    let inits = ["proxy", "migrate", "agent"].map(init);
+    let patched = admit(&with_spec(json!({"containers": apps, "initContainers": inits}))).unwrap();
     let mut expected = apps;
-    expected[0]["startupProbe"] = probe(10, 7, 14);
-    expected[1]["startupProbe"] = probe(0, 2, 51);
+    expected[0]["startupProbe"] = probe(10, 7, 11);
+    expected[1]["livenessProbe"] = probe(180, 10, 3);
+    expected[2]["startupProbe"] = probe(0, 7, 142);
     assert_eq!(patched["spec"]["containers"], expected);
-    assert_eq!(cluster.admit(&patched).unwrap(), patched);
+    let (inits, notes) = (&patched["spec"]["initContainers"], &patched["metadata"]["annotations"]);
+    assert_eq!(inits[0]["startupProbe"], json!({"failureThreshold": 9}));
+    assert_eq!(inits[3]["livenessProbe"], json!({"initialDelaySeconds": 60}));
+    assert_eq!(notes["probes.rampmeter.dev/short"], "failureThreshold 2 to 11");
+    assert_eq!(notes["probes.rampmeter.dev/agent"], "initialDelaySeconds 0 to 60");
+    assert_eq!(admit(&patched).unwrap(), patched);
+    let patience = facts(&patched).patience;
+    assert_eq!((patience.own, patience.kills_after), (Some(17_000), Some(80_000)));
+}
+
+#[test]
+fn the_annotation_outranks_the_profile_which_outranks_the_chart_and_min_patience_holds_throughout() {
+    let tries_with = |longer_probes, relies_on_kill, min_patience, note: Option<&str>| {
+        let habits = Habits { relies_on_kill, is_cheap: false };
+        let pod = note.map_or(probed(3), |text| annotated(probed(3), LONGER_PROBES, text));
+        tries(&Cluster { longer_probes, habits, min_patience, ..Cluster::default() }.admit(&pod).unwrap())
+    };
+    let by = LongerProbes::By(20_000);
+    let notes = [None, Some("auto"), Some("off"), Some("10m"), Some("soon"), Some("0s"), Some("25h")];
+    assert_eq!(notes.map(|note| tries_with(by, false, None, note)), [5, 9, 3, 63, 5, 5, 5]);
+    assert_eq!(notes.map(|note| tries_with(by, true, None, note)), [3, 9, 3, 63, 3, 3, 3]);
+    assert_eq!(notes.map(|note| tries_with(by, true, Some(100_000), note)), [11, 11, 11, 63, 11, 11, 11]);
+}
+
+#[test]
+fn a_gated_pod_gets_only_its_min_patience() {
+    let gated = |min_patience| Cluster { hold_at: HoldAt::Scheduling, min_patience, ..Cluster::default() };
+    let pod = annotated(probed(3), LONGER_PROBES, "10m");
+    assert_eq!([None, Some(50_000)].map(|least| tries(&gated(least).admit(&pod).unwrap())), [3, 6]);
+}
+
+#[test]
+fn a_copy_starts_from_what_its_owner_wrote_or_has_edited_since() {
+    let mut copy = admit(&probed(3)).unwrap();
+    let off = admit(&annotated(copy.clone(), LONGER_PROBES, "off")).unwrap();
+    assert_eq!((tries(&off), &off["metadata"]["annotations"]["probes.rampmeter.dev/app"]), (3, &Value::Null));
+    copy["spec"]["containers"][0]["startupProbe"]["failureThreshold"] = 2.into();
+    assert_eq!(tries(&admit(&copy).unwrap()), 8);
+}
+
+#[test]
+fn a_cheap_start_gets_no_waiter_unless_something_calls_for_one() {
+    let cheap = || Cluster { habits: Habits { is_cheap: true, relies_on_kill: false }, ..Cluster::default() };
+    let pod = cheap().admit(&annotated(probed(3), TICKET, "copied")).unwrap();
+    assert!(pod["spec"]["initContainers"].is_null() && pod["spec"]["volumes"].is_null() && tries(&pod) == 9);
+    let seen = facts(&pod);
+    assert!(seen.is_cheap && seen.is_paced() && seen.gate == Gate::None && rampmeter_api::pod::is_paced(&typed(&pod)));
+    assert_eq!(cheap().admit(&pod).unwrap(), pod);
+    assert!(facts(&cheap().admit(&annotated(probed(3), STARTUP_CPU, "900ms")).unwrap()).is_cheap);
+
+    for (cluster, pod) in [
+        (Cluster::default(), pod),
+        (Cluster { can_hold: true, ..cheap() }, probed(3)),
+        (Cluster { longer_probes: LongerProbes::Off, ..cheap() }, probed(3)),
+        (Cluster { habits: Habits { is_cheap: true, relies_on_kill: true }, ..cheap() }, probed(3)),
+        (cheap(), annotated(probed(3), STARTUP_CPU, "1s")),
+        (cheap(), admit(&probed(3)).unwrap()),
+    ] {
+        let pod = cluster.admit(&pod).unwrap();
+        assert!(facts(&pod).has_waiter && pod["metadata"]["annotations"][NO_WAITER].is_null(), "{pod}");
+    }
+    let gated = facts(&Cluster { hold_at: HoldAt::Scheduling, ..cheap() }.admit(&probed(3)).unwrap());
+    assert!(!gated.is_cheap && gated.gate != Gate::None);
+}
+
+fn probe_number() -> impl Strategy<Value = i32> {
+    prop_oneof![8 => 1..40, 3 => 1..400, 1 => i32::MAX - 100..=i32::MAX]
+}
+
+proptest! {
+    #[test]
+    fn auto_adds_one_to_five_minutes_and_undo_takes_it_back(
+        kind in prop::sample::select(&["startupProbe", "livenessProbe"][..]),
+        (delay, period, failures) in (probe_number(), probe_number(), probe_number()),
+    ) {
+        let probe = json!({"initialDelaySeconds": delay, "periodSeconds": period, "failureThreshold": failures});
+        let before = with_spec(json!({"containers": [{"name": "app", kind: probe}]}));
+        let after = admit(&before).unwrap();
+        let (own, now) = (facts(&before).patience.kills_after.unwrap(), facts(&after).patience);
+        prop_assert_eq!(now.own, Some(own));
+        let added = now.kills_after.unwrap() - own;
+        if delay.max(period).max(failures) < 400 {
+            let most = if kind == "startupProbe" { 300.max(period as u64) } else { 300 };
+            prop_assert!((60_000..=most * 1000).contains(&added), "{added}");
+        }
+        prop_assert_eq!(&admit(&after).unwrap(), &after);
+        let mut undone: Pod = typed(&after);
+        probes::undo(&mut undone);
+        prop_assert_eq!(&json!(undone)["spec"]["containers"], &before["spec"]["containers"]);
+    }
+
+    #[test]
+    fn a_forged_record_leaves_a_valid_probe_that_is_no_longer_than_without_it(
+        record in "(failureThreshold|initialDelaySeconds|periodSeconds|) (-1|0|1|3|7|4294967297|x|) to (3|7|-3|)|.{0,20}",
+    ) {
+        let pod = admit(&annotated(probed(3), "probes.rampmeter.dev/app", &record)).unwrap();
+        prop_assert_eq!(tries(&pod), if record == "failureThreshold 1 to 3" { 7 } else { 9 });
+    }
 }
 
 #[test]

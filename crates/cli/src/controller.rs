@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::NodeSelector;
 use rampmeter_api::inject::Image;
 use rampmeter_controller::{Autoscaling, Kubelets, Options};
-use rampmeter_core::Millis;
+use rampmeter_core::{LongerProbes, Millis};
 
 use crate::cluster;
 use crate::output::Format;
@@ -36,6 +36,9 @@ pub struct Arguments {
     /// The longest that a pod is held, before a random 0 to 50% is added
     #[arg(long, default_value = "15m", value_parser = |text: &str| from_seconds_to_day(1, text))]
     max_wait: Millis,
+    /// How much patience paced pods gain: auto, off, or a duration to add
+    #[arg(long, value_name = "SETTING", default_value = "auto", value_parser = rampmeter_api::probes::parse)]
+    longer_probes: LongerProbes,
     /// The most tickets written in a second
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
     tickets_per_second: u32,
@@ -115,6 +118,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             pull_secrets: arguments.waiter_pull_secret,
         },
         max_wait: arguments.max_wait,
+        longer_probes: arguments.longer_probes,
         webhook_port: arguments.webhook_port,
         health_port: arguments.health_port,
         tickets_per_second: arguments.tickets_per_second,

@@ -4,6 +4,7 @@ mod answer;
 mod boost;
 mod crash;
 mod outside;
+mod probes;
 mod unpaced;
 
 use std::io::Write;
@@ -71,6 +72,9 @@ async fn answer(client: &Client, presence: &Presence, object: &Pod) -> Result<An
         }
         Gate::None => {}
     }
+    if pod.is_cheap {
+        return Ok(Answer::cheap(&pod).with_note(pod.node.is_none().then(|| outside::scheduling(object))));
+    }
     if !pod.has_waiter {
         return Ok(Answer::unpaced(&pod, unpaced::cause(client, presence, object).await?));
     }
@@ -124,7 +128,11 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let client = arguments.cluster.client().await?;
     let object = find(&client, &arguments).await?;
     let presence = Presence::read(&client).await?;
-    let answer = answer(&client, &presence, &object).await?.with_unpaced_sidecars(&object).with_boost(&object);
+    let answer = answer(&client, &presence, &object)
+        .await?
+        .with_unpaced_sidecars(&object)
+        .with_boost(&object)
+        .with_longer_probes(&object);
     let answer = with_trouble(answer, &client, &presence, &object).await?.with_controller(presence.controller);
     let text = if arguments.output.is_json() { serde_json::to_string_pretty(&answer)? } else { answer.explanation };
     Ok(writeln!(std::io::stdout(), "{text}")?)

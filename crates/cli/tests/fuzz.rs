@@ -143,7 +143,7 @@ proptest! {
     fn any_pod_takes_its_patch_and_can_be_paced(mut object in pod()) {
         let image = Image { reference: "waiter".into(), architectures: vec!["amd64".into()], pull_secrets: Vec::new() };
         let first_ticket = Ticket::first(0, DEFAULT_MAX_WAIT);
-        let around = Surroundings { namespace: "shop", image: &image, minimums: &[], foreign_nodes: &[], first_ticket, min_patience: Some(60_000), hold_at: Default::default() };
+        let around = Surroundings { namespace: "shop", image: &image, minimums: &[], foreign_nodes: &[], first_ticket, min_patience: Some(60_000), hold_at: Default::default(), can_hold: false, longer_probes: Default::default(), habits: Default::default() };
         let Ok(pod) = serde_json::from_value(object.clone()) else { return Ok(()) };
         // The API server always sends metadata.
         if let (Ok(patch), true) = (inject(&pod, &around), object["metadata"].is_object()) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::NodeSelector;
 use rampmeter_api::inject::Image;
-use rampmeter_core::Millis;
+use rampmeter_core::{LongerProbes, Millis};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -16,6 +16,7 @@ pub struct Options {
     pub node_affinity: NodeSelector,
     pub image: Image,
     pub max_wait: Millis,
+    pub longer_probes: LongerProbes,
     pub webhook_port: u16,
     pub health_port: u16,
     pub tickets_per_second: u32,

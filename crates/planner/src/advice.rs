@@ -121,7 +121,12 @@ fn alone<'a>(scenario: &Scenario, service: &'a Service, node_millicores: u64) ->
             boost_remedy(scenario, service, patience, node_millicores).unwrap_or_default()
         ),
         service,
-        detail: format!("takes {}, killed after {}", text(alone), text(patience)),
+        detail: match service.probes.patience().filter(|&own| own < patience) {
+            Some(own) => {
+                format!("takes {}, killed after {} (lengthened from {})", text(alone), text(patience), text(own))
+            }
+            None => format!("takes {}, killed after {}", text(alone), text(patience)),
+        },
     });
     let (factor, loss) = NOTABLE_SLOWDOWN;
     let is_slowed = alone >= factor * unlimited && alone >= unlimited + loss && boost.millicores.is_none();

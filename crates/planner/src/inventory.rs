@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Pod, ResourceQuotaSpec};
 use rampmeter_api::boost::{LimitRanges, Surroundings, Withheld, limits_cpu};
-use rampmeter_core::{Labels, Learned, Millis, Policy, Requests};
+use rampmeter_core::{Labels, Learned, LongerProbes, Millis, Policy, Requests};
 
 use crate::Problem;
 use crate::autoscaling::Autoscaler;
@@ -35,6 +35,8 @@ pub struct Inventory {
     pub(crate) usage: BTreeMap<(String, String), u64>,
     pub(crate) namespaces: BTreeMap<String, Labels>,
     pub(crate) policies: Vec<Arc<Policy>>,
+    /// As rampmeter's own Deployment has it, if that is in the input.
+    pub(crate) longer_probes: LongerProbes,
     /// By namespace.
     limit_ranges: BTreeMap<String, LimitRanges>,
     /// By namespace and name.

@@ -1,8 +1,10 @@
 //! A workload as the model runs it: what its start takes, its probes, and how rampmeter would see it.
 
 use k8s_openapi::api::core::v1::{self, Pod, PodSpec};
-use rampmeter_api::inject::{Image, Surroundings, inject, patched};
-use rampmeter_api::{boost, patience, pod, slow, steer};
+use rampmeter_api::inject::{Habits, Image, Surroundings, inject, patched};
+use rampmeter_api::owner::Owner;
+use rampmeter_api::profile::Version;
+use rampmeter_api::{boost, cheap, patience, pod, slow, steer};
 use rampmeter_core::{self as core, Basis, Cost, DEFAULT_MAX_WAIT, Millis, Profile, Share, Terms};
 use rampmeter_sim::{self as sim, Probe, Probes, Start};
 use serde::Serialize;
@@ -60,7 +62,7 @@ pub(crate) struct Service {
     /// The CPU that it uses for good once it has started.
     pub serves_millicores: u64,
     pub probes: Probes,
-    /// After `minPatience`.
+    /// As admission lengthens them.
     pub paced_probes: Probes,
     pub boost: Lent,
     /// What `boost: {}` would do for it, where its probes kill it under its own limit.
@@ -76,7 +78,13 @@ pub(crate) struct Service {
     pub steered_spec: Option<Box<PodSpec>>,
 }
 
-fn injected(pod: &Pod, namespace: &str, terms: &Terms) -> Option<Pod> {
+fn habits(pod: &Pod, namespace: &str, inventory: &Inventory) -> Option<Habits> {
+    let owner = Owner::of(pod)?.key(namespace);
+    let learned = inventory.profiles.get(&owner)?;
+    Some(Habits::of(&learned.profile).in_version(Version::of(pod)?.key(owner) == learned.workload))
+}
+
+fn injected(pod: &Pod, namespace: &str, terms: &Terms, inventory: &Inventory) -> Option<Pod> {
     let image = Image {
         reference: "rampmeter".into(),
         architectures: vec!["amd64".into(), "arm64".into()],
@@ -90,6 +98,9 @@ fn injected(pod: &Pod, namespace: &str, terms: &Terms) -> Option<Pod> {
         first_ticket: terms.first_ticket(0, DEFAULT_MAX_WAIT),
         min_patience: terms.min_patience(),
         hold_at: terms.hold_at(),
+        can_hold: terms.can_hold(),
+        longer_probes: inventory.longer_probes,
+        habits: habits(pod, namespace, inventory).unwrap_or_default(),
     };
     patched(pod, &inject(pod, &around).ok()?)
 }
@@ -141,11 +152,13 @@ impl Service {
         for init in plain.spec.iter_mut().flat_map(|spec| spec.init_containers.iter_mut().flatten()) {
             (init.startup_probe, init.liveness_probe) = (None, None);
         }
-        // A live pod may be boosted just now.
+        // A live pod has longer probes, and may be boosted just now.
+        rampmeter_api::probes::undo(&mut plain);
+        cheap::undo(&mut plain);
         boost::undo(&mut plain);
         let terms =
             Terms::of(&inventory.policies, namespace, plain.metadata.labels.as_ref().unwrap_or(&core::Labels::new()));
-        let paced = injected(&plain, &workload.namespace, &terms).filter(|_| !workload.is_exempt);
+        let paced = injected(&plain, &workload.namespace, &terms, inventory).filter(|_| !workload.is_exempt);
         let mut facts = pod::facts(paced.as_ref().unwrap_or(&plain), jiff::Timestamp::UNIX_EPOCH)?;
         let profile = facts.owner.and_then(|owner| Some(&inventory.profiles.get(&owner)?.profile));
         let (learned, tail) = (profile.and_then(Profile::cost), profile.and_then(Profile::tail));
@@ -175,7 +188,8 @@ impl Service {
             workload.spec().active_deadline_seconds.map(|seconds| seconds.unsigned_abs().saturating_mul(1000));
         let lent = |terms: &Terms| paced.as_ref().map(|pod| Lent::of(pod, terms, inventory)).unwrap_or_default();
         let alone = start.time_on(facts.share.limit_millicores.unwrap_or(u64::MAX).max(10));
-        let is_too_slow = probes(&plain).patience().is_some_and(|patience| patience < alone);
+        let paced_probes = probes(paced.as_ref().unwrap_or(&plain));
+        let is_too_slow = paced_probes.patience().is_some_and(|patience| patience < alone);
         Some(Self {
             boost: lent(&terms),
             possible_boost: if is_too_slow { lent(&Terms::boosting()) } else { Lent::default() },
@@ -193,7 +207,7 @@ impl Service {
             source,
             serves_millicores: 0,
             probes: probes(&plain),
-            paced_probes: probes(paced.as_ref().unwrap_or(&plain)),
+            paced_probes,
             terms,
             pod: facts,
             is_ordered: workload.is_ordered && workload.awake_replicas > 1,

@@ -42,8 +42,8 @@ fn has_own_limit(pod: &Value) -> bool {
     limit(pod) == "100m" && pod["status"]["containerStatuses"][0]["resources"]["limits"]["cpu"] == "100m"
 }
 
-fn install<'a>(cluster: &'a Cluster, namespace: &'a str, policy: Value) -> Result<Tenant<'a>> {
-    cluster.install_chart(&["boost.enabled=true"])?;
+fn install<'a>(cluster: &'a Cluster, namespace: &'a str, policy: Value, longer_probes: &str) -> Result<Tenant<'a>> {
+    cluster.install_chart(&["boost.enabled=true", &format!("longerProbes={longer_probes}")])?;
     cluster.put_in_force("boost", policy)?;
     let tenant = Tenant::paced(cluster, namespace)?;
     until_admitted(tenant, &limited(light("probe")).pod(namespace), "2", Value::Null)?;
@@ -62,7 +62,7 @@ fn until_admitted(tenant: Tenant, pod: &Value, cpu: &str, withheld: Value) -> Re
 #[ignore = "slow"]
 fn starts_that_fail_even_alone_are_boosted_once_and_rescued_when_they_lose_it() -> Result<()> {
     on_cluster_with_resize(|cluster| {
-        install(cluster, "shop", json!({"boost": {}, "doNotDisrupt": true}))?;
+        install(cluster, "shop", json!({"boost": {}, "doNotDisrupt": true}), "off")?;
         let wake = Wake::begin(cluster, &Fleet { services: vec![throttled("web", 4)] })?;
         let fleet = Tenant { cluster, namespace: NAMESPACE };
         let pods = cluster.pods(NAMESPACE)?;
@@ -108,7 +108,7 @@ fn starts_that_fail_even_alone_are_boosted_once_and_rescued_when_they_lose_it() 
 #[ignore = "slow"]
 fn no_boost_outlives_a_crash_a_pause_its_chart_value_or_an_uninstall() -> Result<()> {
     on_cluster_with_resize(|cluster| {
-        let shop = install(cluster, "shop", json!({"boost": {}}))?;
+        let shop = install(cluster, "shop", json!({"boost": {}}), "auto")?;
         let start = |name: &str| {
             until_admitted(shop, &never_ready(name).pod("shop"), "2", Value::Null)?;
             cluster.apply(&never_ready(name).pod("shop"))?;
@@ -146,7 +146,7 @@ fn no_boost_outlives_a_crash_a_pause_its_chart_value_or_an_uninstall() -> Result
 #[test]
 fn a_boost_gets_no_pod_refused_and_the_controller_may_only_take_it_back() -> Result<()> {
     on_cluster_with_resize(|cluster| {
-        let shop = install(cluster, "shop", json!({"boost": {}}))?;
+        let shop = install(cluster, "shop", json!({"boost": {}}), "auto")?;
         the_policy_narrows_resizes(shop)?;
         let rules = [
             ("LimitRange", json!({"limits": [{"type": "Container", "max": {"cpu": "600m"}}]}), "600m", "LimitRange"),

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::guards::demand;
 use crate::operator::{binary, rampmeter, refusal};
+use crate::probes::LONGER_PROBES;
 use crate::tenant::{STARTUP_CPU, TIMEOUT, Tenant, is_ready, items, waiter};
 use crate::{on_cluster, replicas};
 
@@ -99,7 +100,7 @@ fn a_tenants_faults_stay_in_its_namespace(bank: Tenant) -> Result<()> {
     let service = Service::new("ledger", 0, Duration::ZERO, Duration::from_secs(15));
     let mut asleep = Service { cpu_limit: Some("200m".into()), ..service }.deployment();
     asleep["metadata"]["namespace"] = bank.namespace.into();
-    asleep["spec"]["template"]["metadata"]["annotations"] = json!({STARTUP_CPU: "5s"});
+    asleep["spec"]["template"]["metadata"]["annotations"] = json!({STARTUP_CPU: "20s"});
     bank.cluster.apply(&asleep)?;
     let known_images =
         "(object.spec.containers + object.spec.?initContainers.orValue([])).all(c, c.image.contains('slow'))";
@@ -152,7 +153,10 @@ fn doctors_commands_end_a_stampede_and_a_start_that_fails_alone_is_told_from_one
         })?;
         Report::of(cluster, &[])?.assert_finds(&[], &[]);
 
-        shop.deploy(&Service::new("hopeless", 1, Duration::from_secs(60), Duration::from_secs(4)))?;
+        let mut hopeless = Service::new("hopeless", 1, Duration::from_secs(60), Duration::from_secs(4)).deployment();
+        (hopeless["metadata"]["namespace"], hopeless["spec"]["replicas"]) = ("shop".into(), 1.into());
+        hopeless["spec"]["template"]["metadata"]["annotations"] = json!({LONGER_PROBES: "off"});
+        cluster.apply(&hopeless)?;
         assert_eq!(
             until_fault("probes")?["object"],
             json!({"namespace": "shop", "kind": "Deployment", "name": "hopeless"})

@@ -6,6 +6,7 @@
 mod effective;
 pub mod mesh;
 mod pods;
+mod probes;
 mod settings;
 mod unattended;
 
@@ -52,6 +53,7 @@ fn a_pod_that_is_accepted_without_the_waiter_is_the_same_pod_with_it() -> Result
         let open = Tenant { cluster, namespace: "open-paced" };
         open.until_injecting(true)?;
         check_all(cluster, &settings, Injector::Policy)?;
+        let lengthened = probes::by_policy(cluster)?;
         let mut late = cluster.dry_run(&open.light_pod("late"))?;
         unattended::check_rules(open)?;
 
@@ -59,7 +61,8 @@ fn a_pod_that_is_accepted_without_the_waiter_is_the_same_pod_with_it() -> Result
         wait_for("the webhook to answer", TIMEOUT, || Ok(!is_by_policy(&cluster.dry_run(&open.light_pod("a"))?)))?;
         late["metadata"]["labels"] = json!({"rampmeter.dev/pacing": "disabled"});
         ensure!(!open.would_inject(&late)?, "a pod that opted out after the policy kept its waiter");
-        check_all(cluster, &settings, Injector::Webhook)
+        check_all(cluster, &settings, Injector::Webhook)?;
+        probes::check_webhook(cluster, &lengthened)
     })
 }
 

@@ -31,6 +31,7 @@ mod permit;
 mod planning;
 mod policies;
 mod policy_schema;
+mod probes;
 mod release;
 mod replicas;
 mod reporting;

@@ -108,18 +108,19 @@ fn one_starts_at_a_time_and_backends_wait_for_a_database_that_comes_late() -> Re
 #[ignore = "slow"]
 fn min_patience_saves_a_pod_that_needs_twice_what_its_liveness_probe_allows() -> Result<()> {
     on_cluster(|cluster| {
-        cluster.install_chart(&[])?;
+        cluster.install_chart(&["longerProbes=off"])?;
         let tenant = Tenant::paced(cluster, NAMESPACE)?;
         let slow = Service::new("slow", 1, Duration::from_secs(8), Duration::from_secs(4));
         let slow = Service { probes: Probes::LivenessOnly, ..slow };
         let unedited = cluster.dry_run(&slow.pod(NAMESPACE))?["spec"]["containers"][0].take();
-        assert!(unedited["startupProbe"].is_null(), "probes are edited only where a policy asks");
+        assert_eq!(unedited["livenessProbe"]["initialDelaySeconds"], 1);
 
         cluster.put_in_force("patient", json!({"minPatience": "2m"}))?;
         tenant.deploy(&slow)?;
         let pod = tenant.until("slow", "to be Ready", is_ready)?;
         assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0);
-        assert_eq!(pod["spec"]["containers"][0]["livenessProbe"], unedited["livenessProbe"]);
+        let app = &pod["spec"]["containers"][0];
+        assert_eq!((&app["livenessProbe"]["initialDelaySeconds"], &app["startupProbe"]), (&json!(118), &Value::Null));
         Ok(())
     })
 }

@@ -12,6 +12,9 @@ use crate::operator::{binary, rampmeter, rampmeter_json, refusal};
 use crate::tenant::{TIMEOUT, Tenant, is_ready, items, waiter};
 use crate::wake::{self, NAMESPACE, Wake};
 
+/// With longer probes, paced pods that restart together need no rescue.
+const OWN_PROBES: &str = "longerProbes=off";
+
 fn slow(name: &str, replicas: u32) -> Service {
     Service::new(name, replicas, Duration::from_secs(2), Duration::from_secs(6))
 }
@@ -154,7 +157,7 @@ fn rescue_names_and_spares_each_pod_that_it_must_not_evict() -> Result<()> {
 #[ignore = "slow"]
 fn rescue_copes_with_an_ordered_stateful_set_a_rolling_update_and_a_sidecar() -> Result<()> {
     on_cluster(|cluster| {
-        cluster.install_chart(&[])?;
+        cluster.install_chart(&[OWN_PROBES])?;
         let shop = Tenant::paced(cluster, "shop")?;
         let mut meshed = workload(shop, "Deployment", &Service::new("meshed", 2, Duration::ZERO, TIMEOUT));
         let mut proxy = slow("proxy", 1).pod_spec()["containers"][0].take();
@@ -190,7 +193,7 @@ fn rescue_copes_with_an_ordered_stateful_set_a_rolling_update_and_a_sidecar() ->
 #[ignore = "slow"]
 fn a_policy_rescues_only_with_the_right_to_evict_and_spares_stateful_sets() -> Result<()> {
     on_cluster(|cluster| {
-        cluster.install_chart(&[])?;
+        cluster.install_chart(&[OWN_PROBES])?;
         cluster.apply(&policy("rescue", json!({"rescue": true})))?;
         let may_evict = || {
             let question = [
@@ -207,7 +210,7 @@ fn a_policy_rescues_only_with_the_right_to_evict_and_spares_stateful_sets() -> R
             Ok(cluster.get(&["startpolicy", "rescue"])?["status"].to_string().contains("rescue.enabled"))
         })?;
         assert!(!may_evict());
-        cluster.upgrade_chart(&["rescue.enabled=true", "logFormat=json"])?;
+        cluster.upgrade_chart(&[OWN_PROBES, "rescue.enabled=true", "logFormat=json"])?;
         assert!(may_evict());
 
         let (wake, fleet) = (

@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use rampmeter_e2e::{Dist, Service, wait_for};
 use serde_json::{Value, json};
 
-use crate::on_cluster;
 use crate::tenant::{TIMEOUT, Tenant, is_ready, items, light, report};
+use crate::{on_cluster, probes};
 
-/// Four that start together are all killed.
+/// By its own probes, four that start together are all killed.
 fn fragile_sidecar() -> Value {
     const PORT: u16 = 8081;
     let service = Service::new("proxy", 1, Duration::from_secs(1), Duration::from_secs(4));
@@ -54,6 +54,7 @@ fn sidecars_start_in_turn_and_one_ahead_of_an_init_container_gets_an_event() -> 
         cluster.apply(&early)?;
         let message = shop.until_event("SidecarNotPaced", "early")?;
         assert!(message.contains("proxy"), "{message}");
-        Ok(())
+        probes::a_start_outlasts_its_own_patience_unless_that_is_switched_off(shop)?;
+        probes::a_cheap_start_gets_longer_probes_and_no_waiter(shop)
     })
 }

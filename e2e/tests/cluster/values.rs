@@ -50,6 +50,24 @@ fn hooks_are_rendered_only_for_a_tool_that_runs_them() -> Result<()> {
 }
 
 #[test]
+fn longer_probes_reach_the_controller_however_they_are_spelt() -> Result<()> {
+    let flag = |setting: Value| -> Result<Option<String>> {
+        let objects = render(json!({"longerProbes": setting}), &[])?;
+        let arguments = items(&pod_spec(&objects, "Deployment", "rampmeter")?["containers"][0]["args"]);
+        Ok(arguments.iter().find_map(|own| Some(own.as_str()?.strip_prefix("--longer-probes=")?.into())))
+    };
+    // Null takes the value away, as an upgrade with --reuse-values does.
+    assert_eq!([flag("auto".into())?, flag(Value::Null)?], [None, None]);
+    for (setting, text) in [(json!(false), "off"), (json!("off"), "off"), (json!("1m30s"), "1m30s")] {
+        assert_eq!(flag(setting)?.as_deref(), Some(text));
+    }
+    for setting in [json!(true), json!(90), json!("0s"), json!("soon")] {
+        assert!(refusal(flag(setting))?.contains("longerProbes"));
+    }
+    Ok(())
+}
+
+#[test]
 fn every_term_of_an_affinity_gets_the_rule_for_architectures() -> Result<()> {
     let pool = |name: &str| json!({"key": "pool", "operator": "In", "values": [name]});
     let terms = json!([{"matchExpressions": [pool("a")]}, {"matchExpressions": [pool("b")]}]);

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use rampmeter_core::{HoldAt, Millis, Terms};
+use rampmeter_core::{HoldAt, Millis, SECOND, Terms};
 
 use super::{ForeignKind, InjectionPermitSpec, NamespacePermit};
 use crate::inject::{Image, Minimums};
@@ -15,6 +15,7 @@ use crate::node::ForeignNode;
 /// Keeps the object under etcd's limit.
 const MOST_NAMESPACES: usize = 5000;
 const MOST_SERVICE_ACCOUNTS: usize = 100;
+const MOST_WORKLOADS: usize = 20;
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const FOREIGN_MEMORY: SignedDuration = SignedDuration::from_hours(14 * 24);
 /// What the policy gives a waiter in place of whole cores, which the static CPU manager would pin.
@@ -37,6 +38,8 @@ pub struct NamespaceEvidence<'a> {
     /// Of every policy that selects the namespace, whichever pods it selects.
     pub terms: Terms,
     pub minimums: Vec<&'a Minimums>,
+    /// The workloads that rely on being killed, each as its kind, a slash and its name.
+    pub keep_own_probes: Vec<&'a str>,
 }
 
 pub struct Evidence<'a> {
@@ -115,10 +118,14 @@ fn renew_namespace(last: Option<NamespacePermit>, own: &NamespaceEvidence, all: 
         (own.terms.hold_at() == HoldAt::Scheduling, "a StartPolicy holds pods here at scheduling"),
         (needs_whole_cores, "a LimitRange asks for a whole core"),
     ];
+    let for_all_pods = own.terms.policies().iter().filter(|policy| policy.pods.is_none());
+    let min_patience = for_all_pods.filter_map(|policy| policy.min_patience).max();
     Some(NamespacePermit {
         uid: own.uid.into(),
         ticket: own.terms.unattended_ticket(all.max_wait).to_text(),
         service_accounts: accounts.into_iter().take(MOST_SERVICE_ACCOUNTS).collect(),
+        min_patience_seconds: min_patience.map(|time| time.div_ceil(SECOND) as i64),
+        keep_own_probes: own.keep_own_probes.iter().take(MOST_WORKLOADS).map(|&name| name.into()).collect(),
         withheld: objections.into_iter().find_map(|(applies, cause)| applies.then(|| cause.into())),
         doubted_since,
     })
@@ -146,7 +153,15 @@ mod tests {
         let image = Image { reference: image.into(), architectures: vec!["amd64".into()], pull_secrets: Vec::new() };
         let sighting = ran.map(|ran| Sighting { newest: day(ran), ..Sighting::default() });
         let (sighting, terms) = (sighting.as_ref(), Terms::default());
-        let shop = NamespaceEvidence { name: "shop", uid: "1", sighting, is_guarded: false, terms, minimums: vec![] };
+        let shop = NamespaceEvidence {
+            name: "shop",
+            uid: "1",
+            sighting,
+            is_guarded: false,
+            terms,
+            minimums: vec![],
+            keep_own_probes: vec![],
+        };
         let mut evidence = Evidence {
             now: day(today),
             image: &image,
@@ -182,8 +197,15 @@ mod tests {
     fn another_repository_has_to_run_in_each_namespace_again() {
         let elsewhere = |all: &mut Evidence| {
             let (sighting, terms) = (all.namespaces[0].sighting.take(), Terms::default());
-            let bank =
-                NamespaceEvidence { name: "bank", uid: "2", sighting, is_guarded: false, terms, minimums: vec![] };
+            let bank = NamespaceEvidence {
+                name: "bank",
+                uid: "2",
+                sighting,
+                is_guarded: false,
+                terms,
+                minimums: vec![],
+                keep_own_probes: vec![],
+            };
             all.namespaces.push(bank);
         };
         let after = |image| next(first().as_ref(), (image, 2, Some(2)), elsewhere);
@@ -211,6 +233,17 @@ mod tests {
             allows(&next(first().as_ref(), ("a.test/r:1", 2, None), |all| all.namespaces[0].terms = terms)),
             None
         );
+    }
+
+    #[test]
+    fn it_carries_a_min_patience_for_all_pods_and_the_workloads_that_keep_their_probes() {
+        let patient = [Arc::new(Policy { min_patience: Some(90_500), ..Policy::default() })];
+        let permit = next(first().as_ref(), ("a.test/r:1", 2, None), |all| {
+            all.namespaces[0].terms = Terms::of_any_pod(&patient, &Labels::new());
+            all.namespaces[0].keep_own_probes = vec!["Deployment/web"];
+        });
+        let shop = &permit.unwrap().namespaces["shop"];
+        assert_eq!((shop.min_patience_seconds, &shop.keep_own_probes), (Some(91), &vec!["Deployment/web".into()]));
     }
 
     #[test]

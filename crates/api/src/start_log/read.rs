@@ -9,7 +9,7 @@ use super::{Failure, Pacing, PodStart, SETTLED_AFTER, Seconds};
 use crate::owner::Owner;
 use crate::resources::is_sidecar;
 use crate::stage::{running_since, terminated, waiter_status};
-use crate::{pod, sidecars};
+use crate::{cheap, pod, sidecars};
 
 /// The kubelet's longest back-off, and a minute for it to notice.
 const LONGEST_BACK_OFF: Seconds = 360;
@@ -170,6 +170,9 @@ impl<'a> Status<'a> {
                 went: report.map(|report| report.went),
                 ..hold
             };
+        }
+        if cheap::is_marked(self.pod) {
+            return PodStart { pacing: Pacing::Cheap, ..PodStart::default() };
         }
         if !pod::is_paced(self.pod) || self.is_reboot {
             return PodStart::default();

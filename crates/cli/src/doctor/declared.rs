@@ -6,14 +6,15 @@ use rampmeter_api::names::STARTUP_CPU;
 use rampmeter_api::owner::Owner;
 use rampmeter_api::patience::kills_after;
 use rampmeter_api::profile::{StartProfile, Version};
-use rampmeter_api::{node, pod, slow};
+use rampmeter_api::{missed, node, pod, probes, slow};
 use rampmeter_core::duration::{self, to_a_tenth};
-use rampmeter_core::{Basis, Millis};
+use rampmeter_core::{Basis, HoldAt, LongerProbes, Millis, Terms};
 
 use super::finding::{Check, Finding, Object, Read};
 use super::survey::{Survey, namespace_of};
 use super::workloads::{self, Workload};
-use super::{boosts, placement, policies};
+use super::{boosts, namespaces, placement, policies};
+use crate::cluster;
 use crate::output::count;
 
 const ONE_CORE: u64 = 1000;
@@ -24,10 +25,10 @@ pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
         let finding = match pod::declared_cost(&workload.pod) {
             Ok(Some(cost)) => {
                 declaring += 1;
-                judge(survey, &workload.pod, cost)
+                judge(survey, &workload, cost)
             }
             Ok(None) if !workload.is_annotated => learned_cost(survey, &workload).and_then(|cost| {
-                let finding = judge(survey, &workload.pod, cost)?;
+                let finding = judge(survey, &workload, cost)?;
                 Some(Check::Costs.warning(format!("By its StartProfile: {}", finding.message), finding.remedy?))
             }),
             Ok(None) => Some({
@@ -47,16 +48,18 @@ pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
     Ok(Check::Costs.ok_if_none(findings, all_good))
 }
 
-/// Of the version that its template has now.
-fn learned_cost(survey: &Survey, workload: &Workload) -> Option<Millis> {
+fn profile<'a>(survey: &'a Survey, workload: &Workload) -> Option<&'a StartProfile> {
     let is_its = |profile: &&StartProfile| {
         let Owner { kind, name, .. } = &profile.spec.workload;
-        let images = Version::of(&workload.pod).map(|version| version.images);
         Object::within(namespace_of(*profile), kind, name) == workload.object
-            && images.as_ref() == Some(&profile.spec.version.images)
     };
-    let profile = survey.profiles.iter().flatten().filter_map(|stored| stored.0.as_ref().ok()).find(is_its)?;
-    let profile = profile.learned().1.profile;
+    survey.profiles.iter().flatten().filter_map(|stored| stored.0.as_ref().ok()).find(is_its)
+}
+
+/// Of the version that its template has now.
+fn learned_cost(survey: &Survey, workload: &Workload) -> Option<Millis> {
+    let images = Version::of(&workload.pod)?.images;
+    let profile = profile(survey, workload).filter(|own| own.spec.version.images == images)?.learned().1.profile;
     match profile.samples.first()?.basis {
         // It may have spent that time waiting, so only the lower bound is a cause for a warning.
         Basis::WallTime(_) if !profile.is_measured() => profile.samples.iter().map(|sample| sample.least).max(),
@@ -64,9 +67,25 @@ fn learned_cost(survey: &Survey, workload: &Workload) -> Option<Millis> {
     }
 }
 
-fn judge(survey: &Survey, pod: &Pod, cost: Millis) -> Option<Finding> {
-    let terms = policies::terms(survey, pod);
-    let patience = kills_after(slow::container(pod)?)?.max(terms.min_patience().unwrap_or(0));
+/// That of a new pod, once admission has lengthened its probes.
+fn patience(survey: &Survey, workload: &Workload, terms: &Terms) -> Option<Millis> {
+    let mut pod = workload.pod.clone();
+    let controller = survey.controller.as_ref().ok().and_then(Option::as_ref);
+    let architectures =
+        controller.and_then(cluster::architectures).unwrap_or_else(|| vec!["amd64".into(), "arm64".into()]);
+    let is_lengthened = namespaces::is_paced(survey, namespace_of(&pod))
+        && terms.hold_at() == HoldAt::Node
+        && missed::exemption(&pod, &architectures, &[]).is_none();
+    let installed = controller.and_then(|own| own.spec.as_ref()?.template.spec.as_ref()).map(probes::installed);
+    let relies_on_kill = profile(survey, workload).is_some_and(|own| own.spec.keeps_own_probes == Some(true));
+    let setting = probes::setting(&pod, relies_on_kill, installed.unwrap_or_default());
+    probes::lengthen(&mut pod, if is_lengthened { setting } else { LongerProbes::Off }, terms.min_patience());
+    kills_after(slow::container(&pod)?)
+}
+
+fn judge(survey: &Survey, workload: &Workload, cost: Millis) -> Option<Finding> {
+    let (pod, terms) = (&workload.pod, policies::terms(survey, &workload.pod));
+    let patience = patience(survey, workload, &terms)?;
     let ceiling = ceiling(survey, &boosts::boosted(survey, pod, &terms));
     let time_on = |millicores: u64| (cost * ONE_CORE).div_ceil(millicores.max(1));
     let (needs, allowed) = (format!("A start needs {} of CPU", to_a_tenth(cost)), to_a_tenth(patience));
@@ -132,15 +151,16 @@ fn ceiling(survey: &Survey, pod: &Pod) -> Option<Ceiling> {
 
 #[cfg(test)]
 mod tests {
+    use rampmeter_api::names::LONGER_PROBES;
     use serde_json::{Value, json};
 
     use super::*;
     use crate::doctor::finding::{Level, Unread};
     use crate::doctor::fixtures::{app, boosting, from, levels, nodes, survey};
 
-    /// Its probes allow 20 s.
+    /// Its probes allow 20 s, and are not lengthened.
     fn asleep(cost: &str, containers: Value) -> Survey {
-        let template = json!({"metadata": {"annotations": {STARTUP_CPU: cost}}, "spec": {"containers": containers}});
+        let template = json!({"metadata": {"annotations": {STARTUP_CPU: cost, LONGER_PROBES: "off"}}, "spec": {"containers": containers}});
         let set =
             json!({"metadata": {"namespace": "shop", "name": "db"}, "spec": {"replicas": 0, "template": template}});
         Survey { stateful_sets: Ok(vec![from(set)]), ..survey() }
@@ -182,7 +202,22 @@ mod tests {
             let profile = json!({"metadata": {"namespace": "shop"}, "spec": {"workload": workload, "version": version, "starts": starts}});
             level(Survey { stateful_sets: Ok(vec![from(set.clone())]), profiles: Ok(vec![from(profile)]), ..survey() })
         };
-        assert_eq!([5000, 30_000].map(with_cost), [Level::Ok, Level::Warning]);
+        assert_eq!([30_000, 90_000].map(with_cost), [Level::Ok, Level::Warning]);
+    }
+
+    #[test]
+    fn longer_probes_count_unless_the_installation_has_them_off() {
+        let template = json!({"metadata": {"annotations": {STARTUP_CPU: "30s"}}, "spec": {"containers": [app()]}});
+        let set = json!({"metadata": {"namespace": "shop", "name": "db"}, "spec": {"template": template}});
+        let with = |flag: &str| {
+            let controller = json!({"spec": {"template": {"spec": {"containers": [{"name": "a", "args": [flag]}]}}}});
+            level(Survey {
+                stateful_sets: Ok(vec![from(set.clone())]),
+                controller: Ok(Some(from(controller))),
+                ..survey()
+            })
+        };
+        assert_eq!(["--boost", "--longer-probes=off"].map(with), [Level::Ok, Level::Fault]);
     }
 
     #[test]

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
-use rampmeter_api::pod;
+use rampmeter_api::patience::kills_after;
+use rampmeter_api::probes::{containers, own_patience};
 use rampmeter_api::rescue::words::seconds;
-use rampmeter_core::rescue::{Case, Cause, Role, is_stampede};
+use rampmeter_api::{cheap, pod};
+use rampmeter_core::rescue::{Case, Cause, is_stampede};
 
 use super::command::Command;
 use super::finding::{Check, Finding, Object, Read};
@@ -15,8 +17,6 @@ use super::survey::{Survey, namespace_of};
 
 const REMEDY: &str = "If it is only slow, give it a longer startup probe, a StartPolicy's spec.minPatience or spec.boost, or a \
                       higher CPU limit. Its log shows how far it got:";
-/// `minPatience` leaves sidecars alone.
-const SIDECAR_REMEDY: &str = "If its sidecar is only slow, give that a longer startup probe or a higher CPU limit. Its log shows how far it got:";
 
 pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
     let pods: BTreeMap<_, _> = survey.pods.as_ref()?.iter().map(|pod| (pod::id(pod), pod)).collect();
@@ -32,12 +32,15 @@ pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
             let (name, patience) = (&id.name, seconds(container.patience().unwrap_or(0)));
             let was_alone = survey.other_pods.is_ok() && !case.crowd.is_crowding();
             let company = if was_alone { "with no other start in its way" } else { "perhaps slowed by other starts" };
-            let message = format!("The pod {name} did not start in the {patience} that its probes allow, {company}.");
+            let is_lengthened =
+                |own: &Container| *own.name == *container.name && own_patience(pods[id], own) < kills_after(own);
+            let probes = if containers(pods[id]).any(is_lengthened) { "lengthened probes" } else { "probes" };
+            let message = format!("The pod {name} did not start in the {patience} that its {probes} allow, {company}.");
             // A single kill may be chance. And if the pod is not paced, its kills are not a fault of rampmeter.
-            let is_certain = was_alone && container.restarts > 1 && pod::waiter(pods[id]).is_some();
+            let is_certain =
+                was_alone && container.restarts > 1 && (pod::waiter(pods[id]).is_some() || cheap::is_marked(pods[id]));
             let logs = ["logs", "-n", &id.namespace, name, "-c", &container.name, "--previous"];
-            let remedy = if container.role == Role::Sidecar { SIDECAR_REMEDY } else { REMEDY };
-            let finding = Check::Probes.fault_if(is_certain, message, remedy).run(Command::kubectl(logs));
+            let finding = Check::Probes.fault_if(is_certain, message, REMEDY).run(Command::kubectl(logs));
             let workload = workload(pods[id]);
             if worst.get(&workload).is_none_or(|known| known.level < finding.level) {
                 worst.insert(workload.clone(), finding.about(workload));

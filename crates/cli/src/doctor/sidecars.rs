@@ -11,7 +11,7 @@ use super::finding::{Check, Finding, Read};
 use super::killed::workload;
 use super::survey::{Survey, namespace_of};
 
-/// Meshes give their proxies minutes to start, which even a crowded node rarely uses up. A sidecar with at least this
+/// Meshes and longer probes give a proxy minutes to start, which even a crowded node rarely uses up. A sidecar with at least this
 /// much is listed without a warning.
 const AMPLE_PATIENCE: Millis = MINUTE;
 

@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::core::v1::PodSpec;
 use rampmeter_api::cgroup::{self, PERIOD_MICROS, PodCgroup};
-use rampmeter_api::patience::kills_after;
-use rampmeter_api::resources::{Counting, Side, amount, is_sidecar, requests, tier, total};
+use rampmeter_api::probes;
+use rampmeter_api::resources::{Counting, Side, amount, requests, tier, total};
 use rampmeter_core::{Millis, Tier};
 use rampmeter_planner::{Inventory, Resident, Workload, duration};
 use serde_json::{Value, json};
@@ -31,9 +31,9 @@ fn limits(spec: &PodSpec) -> [Option<u64>; 2] {
     [of("cpu"), of("memory").map(|millis| millis.div_ceil(1000))]
 }
 
-fn patience(spec: &PodSpec) -> Option<Millis> {
-    let sidecars = spec.init_containers.iter().flatten().filter(|init| is_sidecar(init));
-    sidecars.chain(&spec.containers).filter_map(kills_after).min()
+/// As its owner wrote it, so that a live pod and its template agree.
+fn patience(Workload { pod, .. }: &Workload) -> Option<Millis> {
+    probes::containers(pod).filter_map(|container| probes::own_patience(pod, container)).min()
 }
 
 fn row(workload: &Workload) -> [String; 12] {
@@ -55,7 +55,7 @@ fn row(workload: &Workload) -> [String; 12] {
         cgroup.shares.to_string(),
         cgroup::weight(cgroup.shares).to_string(),
         cgroup.quota_micros.map_or("-".into(), |quota| quota.to_string()),
-        patience(spec).map_or("-".into(), duration::text),
+        patience(workload).map_or("-".into(), duration::text),
     ]
 }
 
@@ -80,7 +80,7 @@ fn json(workload: &Workload) -> Value {
             "cpuPeriodUs": cgroup.quota_micros.map(|_| PERIOD_MICROS),
             "memoryBytes": cgroup.memory_bytes,
         },
-        "patienceSeconds": patience(spec).map(duration::seconds),
+        "patienceSeconds": patience(workload).map(duration::seconds),
     })
 }
 

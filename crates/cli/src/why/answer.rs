@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::boost::Boost;
 use super::crash::Trouble;
+use super::probes::Lengthened;
 use crate::output::{full_name, some_of};
 use crate::presence::Controller;
 
@@ -40,6 +41,8 @@ pub struct Answer {
     went: Option<Went>,
     unpaced_sidecars: Vec<String>,
     boost: Option<Boost>,
+    longer_probes: Vec<Lengthened>,
+    cheap: bool,
     crash_looping: bool,
     trouble: Option<Trouble>,
     controller: Option<Controller>,
@@ -138,6 +141,17 @@ impl Answer {
         let boost = Boost::of(pod);
         let note = boost.as_ref().map(|boost| boost.words.clone());
         Self { boost, ..self }.with_note(note)
+    }
+
+    pub fn with_longer_probes(self, pod: &v1::Pod) -> Self {
+        let longer_probes = Lengthened::all(pod);
+        let note = (!longer_probes.is_empty()).then(|| Lengthened::words(&longer_probes));
+        Self { longer_probes, ..self }.with_note(note)
+    }
+
+    pub fn cheap(pod: &Pod) -> Self {
+        let cause = "It has no waiter, because its StartProfile shows that its start costs less than one.";
+        Self { cheap: true, ..Self::not_waiting(pod, cause.into()) }.with_note(since_then(pod))
     }
 
     pub fn unpaced(pod: &Pod, cause: String) -> Self {

@@ -11,8 +11,8 @@ use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client, ResourceExt};
 use rampmeter_api::boost::{LimitRanges, limits_cpu};
 use rampmeter_api::inject::{Minimums, job_is_exempt};
-use rampmeter_api::names::{INSTALLATION, PAUSED};
-use rampmeter_api::{missed, node, pod, sidecars, warmup};
+use rampmeter_api::names::{INSTALLATION, LONGER_PROBES, PAUSED};
+use rampmeter_api::{missed, node, pod, probes, sidecars, warmup};
 use rampmeter_core::{MINUTE, Millis, Stage};
 use tokio::sync::mpsc;
 
@@ -185,6 +185,12 @@ fn is_missed(cluster: &Cluster, pod: &Pod, options: &Options) -> bool {
 fn flaws(pod: &Pod) -> impl Iterator<Item = Flaw> {
     let bad_cost = pod::declared_cost(pod).err().map(|error| error.to_string());
     let bad_warmup = || warmup::declared(pod).err().map(|error| format!("{error}. It is ignored"));
+    let bad_probes = || probes::declared(pod).err().map(|error| format!("{LONGER_PROBES}: {error}. It is ignored"));
     let unpaced = Some(sidecars::unpaced(pod).join(", ")).filter(|names| !names.is_empty());
-    bad_cost.or_else(bad_warmup).map(Flaw::Annotation).into_iter().chain(unpaced.map(Flaw::UnpacedSidecars))
+    bad_cost
+        .or_else(bad_warmup)
+        .or_else(bad_probes)
+        .map(Flaw::Annotation)
+        .into_iter()
+        .chain(unpaced.map(Flaw::UnpacedSidecars))
 }

@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::Event;
+use rampmeter_api::inject::Habits;
 use rampmeter_api::owner::Owner;
 use rampmeter_api::pod;
 use rampmeter_api::profile::{StartProfile, Version};
@@ -40,6 +41,7 @@ struct Outline {
     cost: f64,
     tail: Option<Tail>,
     sureness: (Confidence, bool),
+    habits: Habits,
 }
 
 impl Outline {
@@ -49,22 +51,31 @@ impl Outline {
             cost: profile.cost().map_or(0.0, |cost| cost.worst + cost.wait + cost.tail.cpu as f64),
             tail: profile.tail(),
             sureness: (profile.confidence(), profile.is_measured()),
+            habits: Habits::of(profile),
         }
     }
 
     fn is_like(&self, other: &Self) -> bool {
         let tail = |own: &Self| own.tail.map_or(0.0, |tail| (tail.lasts + SHORT_TAIL) as f64);
         let is_near = |old: f64, new: f64| old.max(new) <= MUCH * old.min(new);
-        (self.workload, self.sureness) == (other.workload, other.sureness)
+        (self.workload, self.sureness, self.habits) == (other.workload, other.sureness, other.habits)
             && is_near(self.cost, other.cost)
             && is_near(tail(self), tail(other))
     }
 }
 
+#[derive(PartialEq)]
+struct Stored {
+    owner: u64,
+    outline: Outline,
+    /// Such as `Deployment/web`, where that relies on the kill.
+    permit_entry: Option<Box<str>>,
+}
+
 #[derive(Default)]
 pub struct Profiles {
-    /// Each with its owner. `None` where it can't be read.
-    stored: Mirror<Option<(u64, Outline)>>,
+    /// `None` where it can't be read.
+    stored: Mirror<Option<Stored>>,
     /// By workload.
     subjects: HashMap<u64, Subject>,
     /// Counts the profiles that have gone.
@@ -81,12 +92,14 @@ impl Profiles {
         let mut learned = None;
         let replaced = self.stored.replace(event, |own| {
             learned = own.0.as_ref().ok().filter(is_in_its_place).map(StartProfile::learned);
-            learned.as_ref().map(|(owner, learned)| (*owner, Outline::of(learned)))
+            let ((owner, learned), Owner { kind, name, .. }) = (learned.as_ref()?, &own.0.as_ref().ok()?.spec.workload);
+            let permit_entry = learned.profile.relies_on_kill.then(|| format!("{kind}/{name}").into());
+            Some(Stored { owner: *owner, outline: Outline::of(learned), permit_entry })
         });
         if let Some((owner, learned)) = learned {
             return vec![News::Profile(owner, Some(learned))];
         }
-        let gone: Vec<_> = replaced.into_iter().filter_map(|(_, old)| Some(News::Profile(old??.0, None))).collect();
+        let gone: Vec<_> = replaced.into_iter().filter_map(|(_, old)| Some(News::Profile(old??.owner, None))).collect();
         self.deletions += gone.len() as u64;
         gone
     }
@@ -105,15 +118,29 @@ impl Profiles {
         self.subjects.retain(|_, subject| clock::now() < subject.last_seen + SUBJECT_LIFE);
     }
 
+    fn outline(&self, namespace: &str, owner: &Owner) -> Option<&Outline> {
+        Some(&self.stored.get(namespace, &StartProfile::name_for(owner))?.as_ref()?.outline)
+    }
+
     pub fn tail(&self, namespace: &str, owner: &Owner) -> Option<Tail> {
-        self.stored.get(namespace, &StartProfile::name_for(owner))?.as_ref()?.1.tail
+        self.outline(namespace, owner)?.tail
+    }
+
+    pub fn habits(&self, namespace: &str, pod: &Pod) -> Option<Habits> {
+        let owner = Owner::of(pod)?;
+        let outline = self.outline(namespace, &owner)?;
+        Some(outline.habits.in_version(Version::of(pod)?.key(owner.key(namespace)) == outline.workload))
+    }
+
+    pub fn relying_on_kill<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a str> {
+        self.stored.in_namespace(namespace).filter_map(|stored| stored.as_ref()?.permit_entry.as_deref())
     }
 
     /// The subject, and whether the profile differs much from the stored one.
     pub fn compare(&self, learned: &Learned) -> Option<(Subject, bool)> {
         let subject = self.subjects.get(&learned.workload)?;
-        let stored = self.stored.get(&subject.namespace, &StartProfile::name_for(&subject.owner));
-        let is_alike = stored.and_then(Option::as_ref).is_some_and(|(_, stored)| stored.is_like(&Outline::of(learned)));
+        let stored = self.outline(&subject.namespace, &subject.owner);
+        let is_alike = stored.is_some_and(|stored| stored.is_like(&Outline::of(learned)));
         Some((subject.clone(), !is_alike))
     }
 }

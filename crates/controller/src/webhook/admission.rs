@@ -14,7 +14,7 @@ use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use rampmeter_api::inject::{Exemption, Surroundings, edit, hold_at, inject, patched};
 use rampmeter_api::names::PROBE;
-use rampmeter_api::{boost, by_policy, pod, shield, steer};
+use rampmeter_api::{boost, by_policy, cheap, pod, probes, shield, steer};
 use rampmeter_core::{HoldAt, Millis, SECOND, Terms};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
@@ -85,7 +85,8 @@ impl Injector {
         recent.len() - 1
     }
 
-    async fn patch(&self, namespace: &str, pod: &Pod, is_dry_run: bool) -> Result<Patch, NoWaiter> {
+    /// `is_new` is false for a pod that was admitted before, and so has been counted and steered.
+    async fn patch(&self, namespace: &str, pod: &Pod, is_new: bool, is_dry_run: bool) -> Result<Patch, NoWaiter> {
         let options = &self.view.options;
         if namespace == options.namespace {
             return Err(NoWaiter::OwnNamespace);
@@ -103,6 +104,7 @@ impl Injector {
             }
         };
         let terms = self.view.lock().feed.terms(namespace, kube::ResourceExt::labels(pod));
+        let habits = self.view.lock().feed.profiles.habits(namespace, pod).unwrap_or_default();
         let around = Surroundings {
             namespace,
             image: &options.image,
@@ -113,9 +115,15 @@ impl Injector {
                 .lengthened_by(self.view.write_backlog.load(Ordering::Relaxed)),
             min_patience: terms.min_patience(),
             hold_at: hold_at(pod, terms.hold_at()),
+            can_hold: terms.can_hold(),
+            longer_probes: options.longer_probes,
+            habits,
         };
         let mut patch = inject(pod, &around)?;
+        let is_cheap = habits.is_cheap && patched(pod, &patch).is_some_and(|pod| cheap::is_marked(&pod));
         let is_admitted = match around.hold_at {
+            // It can't show whether a waiter works, so it must not use up a guard's trial.
+            HoldAt::Node if is_cheap => !self.view.lock().guards.explains(namespace, pod),
             HoldAt::Node => pod::waiter(pod).is_some() || self.view.lock().guards_admit(namespace, pod),
             HoldAt::Scheduling => pod::is_gated(pod) || self.view.lock().guards.admit_gate(namespace, pod),
         };
@@ -123,12 +131,11 @@ impl Injector {
             return Err(NoWaiter::Guarded);
         }
         if terms.boost().is_some() || terms.asks_for_shield() {
-            let is_counted = !is_dry_run && !pod::is_paced(pod);
+            let is_counted = !is_dry_run && is_new;
             let more = patched(pod, &patch).map(|pod| self.boost_and_shield(namespace, pod, &terms, is_counted));
             patch.0.extend(more.unwrap_or_default().0);
         }
-        // A pod that comes a second time has been counted on a node already.
-        if terms.steers() && !pod::is_paced(pod) {
+        if terms.steers() && is_new {
             patch.0.extend(self.steering(namespace, pod, is_dry_run).await.unwrap_or_default().0);
         }
         Ok(patch)
@@ -203,8 +210,13 @@ async fn pod_created(State(injector): State<Arc<Injector>>, Json(review): Json<V
     let (is_repeat, patch) = match serde_json::from_value::<Pod>(object) {
         Ok(mut pod) => {
             whole_patch = by_policy::undo(&mut pod);
-            whole_patch.0.extend([boost::undo, shield::undo].into_iter().flat_map(|undo| edit(&mut pod, undo).0));
-            (pod::waiter(&pod).is_some() || pod::is_gated(&pod), injector.patch(namespace, &pod, request.dry_run).await)
+            let is_repeat = pod::waiter(&pod).is_some() || pod::is_gated(&pod) || cheap::is_marked(&pod);
+            let is_new = !pod::is_paced(&pod);
+            let undo_all = |pod: &mut Pod| {
+                [boost::undo, shield::undo, probes::undo, cheap::undo].iter().for_each(|undo| undo(pod))
+            };
+            whole_patch.0.extend(edit(&mut pod, undo_all).0);
+            (is_repeat, injector.patch(namespace, &pod, is_new, request.dry_run).await)
         }
         Err(error) => (false, Err(error.into())),
     };

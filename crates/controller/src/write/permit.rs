@@ -31,6 +31,7 @@ fn wanted(view: &View, last: Option<&InjectionPermitSpec>) -> Option<InjectionPe
         is_guarded: cluster.guards.stops_in(name),
         terms: Terms::of_any_pod(cluster.feed.policies.usable(), &facts.labels),
         minimums: cluster.minimums.in_namespace(name).collect(),
+        keep_own_probes: cluster.feed.profiles.relying_on_kill(name).collect(),
     });
     let has_successor = cluster.guards.has_any_sighting();
     let is_last_image_failing = !has_successor && last.is_some_and(|last| cluster.guards.has_failed(&last.image));

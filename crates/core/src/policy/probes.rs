@@ -28,4 +28,11 @@ impl LongerProbes {
         };
         own.saturating_add(added).max(min_patience.unwrap_or(0))
     }
+
+    /// The same in whole steps, such as a probe's periods. It rounds up, unless only rounding down keeps within the bounds.
+    pub fn steps(self, own: Millis, min_patience: Option<Millis>, step: Millis) -> u64 {
+        let steps = (self.patience(own, min_patience) - own).div_ceil(step);
+        let least = LEAST_ADDED.max(min_patience.unwrap_or(0).saturating_sub(own));
+        steps - u64::from(self == Self::Auto && steps * step > MOST_ADDED && (steps - 1) * step >= least)
+    }
 }

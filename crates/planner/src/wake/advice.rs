@@ -91,7 +91,7 @@ fn on_cpu(wake: &Wake, summary: &Summary) -> Option<String> {
     if !is_cpu_bound {
         let careful = wake.starts().filter(|own| own.start.held_for == Some(Reason::Patience)).count();
         return (careful > 0).then(|| {
-            let remedy = "Longer startup probes, or minPatience in a StartPolicy, let more start together.";
+            let remedy = "More patience, by the chart value longerProbes or minPatience in a StartPolicy, lets more start together.";
             format!("{} waited so that no start would miss its probes. {remedy}", count(careful, "pod"))
         });
     }

@@ -56,7 +56,7 @@ impl Recorded {
     /// Why nothing held it, to follow "because". `None` if it was paced.
     pub fn unpaced_because(&self, inventory: &Inventory) -> Option<&'static str> {
         Some(match self.start.pacing {
-            Pacing::Waiter | Pacing::Gate => return None,
+            Pacing::Waiter | Pacing::Gate | Pacing::Cheap => return None,
             Pacing::Observed => "their namespace was only observed",
             _ if self.has_opted_out => "they have opted out",
             _ if self.start.workload.starts_with("DaemonSet/") => "they belong to their nodes",

@@ -27,7 +27,7 @@ enum Hardening {
     ByContainer,
 }
 
-fn pick<T: Clone>(random: &mut StdRng, choices: &[T]) -> T {
+pub fn pick<T: Clone>(random: &mut StdRng, choices: &[T]) -> T {
     choices[random.random_range(0..choices.len())].clone()
 }
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use rampmeter_api::boost::LimitRanges;
-use rampmeter_api::names::STARTUP_CPU;
-use rampmeter_api::pod;
+use rampmeter_api::names::{INSTALLATION, STARTUP_CPU};
+use rampmeter_api::{pod, probes};
 
 use super::{Found, Reader};
 use crate::autoscaling::Autoscaler;
@@ -60,6 +60,9 @@ impl Reader {
         }
         let observed = history::observe_all(&inventory.bound, &real_machines, &self.counters);
         inventory.workloads = owners::fold_pods(workloads, &self.owners, &observed);
+        let controller =
+            inventory.workloads.iter().find(|own| own.kind == Kind::Deployment && own.name == INSTALLATION);
+        inventory.longer_probes = controller.map(|own| probes::installed(own.spec())).unwrap_or_default();
         for workload in &mut inventory.workloads {
             let target = (workload.kind.to_string(), workload.namespace.clone(), workload.name.clone());
             workload.awake_replicas = self.scalers.replicas(&target, workload.awake_replicas);
