@@ -80,6 +80,16 @@ spec:
                       description: When the waiter was refused or failed here.
                       nullable: true
                       type: string
+                    keepOwnProbes:
+                      description: The workloads whose StartProfile has keepsOwnProbes, such as Deployment/web.
+                      items:
+                        type: string
+                      type: array
+                    minPatienceSeconds:
+                      description: The longest minPatience of the StartPolicies that select all its pods.
+                      format: int64
+                      nullable: true
+                      type: integer
                     serviceAccounts:
                       description: "With pull secrets: the service accounts whose pods have been accepted with them."
                       items:

@@ -89,7 +89,7 @@ spec:
                       nullable: true
                       type: integer
                     pacing:
-                      description: waiter, gate, observed or none.
+                      description: waiter, gate, cheap, observed or none.
                       type: string
                     pod:
                       description: The pod's name.

@@ -248,8 +248,8 @@ spec:
                   rule: duration(self) >= duration('1s') && duration(self) <= duration('24h')
               minPatience:
                 description: |-
-                  Give each app container of new pods at least this long before a probe kills its start: 1s to 24h. It lengthens
-                  the startup probe, or derives one from the liveness probe.
+                  Give each app container and sidecar of new pods at least this long before a probe kills its start: 1s to 24h.
+                  It holds even where longer probes are off.
                 maxLength: 32
                 nullable: true
                 pattern: ^([0-9]+(\.[0-9]+)?(h|m|s|ms))+$

@@ -47,6 +47,12 @@ spec:
         properties:
           spec:
             properties:
+              keepsOwnProbes:
+                description: >-
+                  A start has idled until its probes killed it, and the next one came up. The
+                  workload's probes are then not lengthened.
+                nullable: true
+                type: boolean
               starts:
                 description: The most recent starts, newest first. All else is worked out from them.
                 items:
