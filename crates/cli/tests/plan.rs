@@ -3,6 +3,7 @@
 mod command;
 
 use command::{json_of, rampmeter};
+use rampmeter_api::names::LONGER_PROBES;
 use serde_json::{Value, json};
 
 const MORNING: &str = include_str!("../../../examples/morning.yaml");
@@ -45,7 +46,7 @@ fn the_example_tells_the_known_story_and_the_same_one_each_time() {
 
 #[test]
 fn a_start_that_is_too_slow_alone_never_settles_and_fails_the_check_until_it_gets_patience() {
-    let slow = deployment("slow", 1, Some("30s"), 10);
+    let slow = deployment("slow", 1, Some("90s"), 10);
     let hopeless = plan(&["--horizon=10m"], json!([slow]));
     assert_eq!((result(&hopeless, "rampmeter").0, &hopeless["advice"][0]["topic"]), (None, &json!("impatientProbe")));
     assert!(result(&hopeless, "long-probes").0.is_some());
@@ -53,13 +54,30 @@ fn a_start_that_is_too_slow_alone_never_settles_and_fails_the_check_until_it_get
     let passes =
         |objects: Value| rampmeter(&["plan", "-f-", "--nodes=1", "--fail-on-restarts"], objects.to_string()).is_success;
     assert!(!passes(json!([slow])));
-    assert!(passes(json!([slow, policy(json!({"minPatience": "1m"}))])));
+    assert!(passes(json!([slow, policy(json!({"minPatience": "2m"}))])));
+}
+
+#[test]
+fn only_pacing_has_longer_probes_also_for_a_pod_from_a_dump_and_not_where_the_installation_has_them_off() {
+    let slow = deployment("slow", 1, Some("30s"), 10);
+    let mut dumped = deployment("slow", 1, Some("30s"), 70)["spec"]["template"].take();
+    (dumped["kind"], dumped["metadata"]["name"]) = ("Pod".into(), "slow".into());
+    dumped["metadata"]["annotations"]["probes.rampmeter.dev/app"] = "failureThreshold 10 to 70".into();
+    let mut controller = deployment("rampmeter", 0, None, 10);
+    controller["spec"]["template"]["spec"]["containers"][0]["args"] = json!(["controller", "--longer-probes=off"]);
+    let settles = |objects: Value| {
+        let plan = plan(&["--horizon=10m"], objects);
+        ["unpaced", "fixed-rate", "rampmeter"].map(|name| result(&plan, name).0.is_some())
+    };
+    assert_eq!([json!([slow]), json!([dumped])].map(settles), [[false, false, true]; 2]);
+    assert_eq!(settles(json!([slow, controller])), [false; 3]);
 }
 
 #[test]
 fn a_boost_is_advised_and_modelled_only_where_the_webhook_would_give_it() {
     let mut slow = deployment("slow", 6, Some("4s"), 20);
     slow["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] = json!({"cpu": "100m"});
+    slow["spec"]["template"]["metadata"]["annotations"][LONGER_PROBES] = "off".into();
     let (boost, flags) = (policy(json!({"boost": {}})), ["--horizon=10m"]);
     let advice = |plan: &Value| plan["advice"][0]["message"].as_str().unwrap_or_default().to_owned();
     assert!(advice(&plan(&flags, json!([slow]))).contains("`boost: {}`"));
