@@ -29,6 +29,7 @@ pub use self::guest_run::{GuestRun, Runtime};
 pub use self::kubelet_api::cryptography;
 pub use self::metrics_api::MetricsApi;
 pub use self::prometheus::{Prometheus, promtool};
+pub(crate) use self::registry::ServedImage;
 use self::sandbox::Sandbox;
 use crate::tools;
 
@@ -50,6 +51,8 @@ pub fn is_root() -> bool {
 pub struct Options {
     /// Leaves out the kubelet and containerd, for tests that need only the API.
     pub without_node: bool,
+    /// Leaves each kubelet to sign its own serving certificate, as kubeadm does.
+    pub self_signed_kubelets: bool,
     pub api_server_flags: Vec<String>,
     pub controller_manager_flags: Vec<String>,
 }

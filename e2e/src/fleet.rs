@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 pub use self::measure::{DeployedFleet, Measurement, Progress};
+use crate::REGISTRY;
 
 /// On every node. Its container serves port 8080, and reads `WAIT_MS`, `CPU_MS`, `TAIL_MS` and `THREADS`.
 pub const SLOW_STARTER_IMAGE: &str = "rampmeter.test/slowstart:1";
@@ -49,6 +50,8 @@ pub struct Service {
     pub cpu_request: String,
     pub cpu_limit: Option<String>,
     pub image: String,
+    /// How long its image takes to pull, if that is not on the node at any wake. [`Service::pulled_in`] sets it.
+    pub pull_time: Option<Duration>,
     pub program: Program,
     /// The only node that its pods may run on.
     pub node: Option<String>,
@@ -70,9 +73,15 @@ impl Service {
             cpu_request: "10m".to_owned(),
             cpu_limit: None,
             image: SLOW_STARTER_IMAGE.to_owned(),
+            pull_time: None,
             program: Program::SlowStarter,
             node: None,
         }
+    }
+
+    /// The same service with an image of its own, which the first node has to pull at every wake.
+    pub fn pulled_in(self, time: Duration) -> Self {
+        Self { image: format!("{REGISTRY}/{}:1", self.name), pull_time: Some(time), ..self }
     }
 
     /// Its Deployment, scaled to zero.
@@ -175,6 +184,11 @@ impl Fleet {
 
     pub fn pods(&self) -> usize {
         self.services.iter().map(|service| service.replicas as usize).sum()
+    }
+
+    /// How long the registry's one link takes for all its images.
+    pub fn pull_time(&self) -> Duration {
+        self.services.iter().filter_map(|service| service.pull_time).sum()
     }
 
     /// The fleet's start-up work. On one core, no wake can take less.

@@ -44,12 +44,12 @@ impl Blob {
     }
 }
 
-/// An OCI image with one gzip layer.
+/// An OCI image.
 #[derive(Clone)]
 pub struct Image {
     pub manifest: Blob,
     pub config: Blob,
-    pub layer: Blob,
+    pub layers: Vec<Blob>,
     architecture: &'static str,
 }
 
@@ -74,16 +74,28 @@ impl Image {
             "config": {"Entrypoint": entry_point, "User": USER},
             "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&files))]},
         });
-        let config = Blob::json("application/vnd.oci.image.config.v1+json", &config);
+        Ok(Self::of_parts(architecture, &config, vec![layer]))
+    }
 
+    fn of_parts(architecture: &'static str, config: &Value, layers: Vec<Blob>) -> Self {
+        let config = Blob::json("application/vnd.oci.image.config.v1+json", config);
         let media_type = "application/vnd.oci.image.manifest.v1+json";
         let manifest = json!({
             "schemaVersion": 2,
             "mediaType": media_type,
             "config": config.descriptor(),
-            "layers": [layer.descriptor()],
+            "layers": layers.iter().map(Blob::descriptor).collect::<Value>(),
         });
-        Ok(Self { manifest: Blob::json(media_type, &manifest), config, layer, architecture })
+        Self { manifest: Blob::json(media_type, &manifest), config, layers, architecture }
+    }
+
+    /// The image under a tiny last layer that holds `mark`, and so is shared with no other. It takes no CPU to unpack.
+    pub(crate) fn marked(&self, mark: &str) -> Result<Self> {
+        let bytes = tar([("mark", READABLE, mark.as_bytes())])?;
+        let layer = Blob { media_type: "application/vnd.oci.image.layer.v1.tar", bytes };
+        let mut config: Value = serde_json::from_slice(&self.config.bytes)?;
+        config["rootfs"]["diff_ids"].as_array_mut().context("the image lists no layers")?.push(layer.digest().into());
+        Ok(Self::of_parts(self.architecture, &config, [&self.layers[..], &[layer]].concat()))
     }
 
     /// The slow starter. `pause` as the first argument makes it idle; other arguments only change the digest.
@@ -126,10 +138,11 @@ fn write_archive(reference: &str, root: &Blob, images: &[&Image]) -> Result<Vec<
     let index = json!({"schemaVersion": 2, "manifests": [entry]}).to_string();
     // `docker load` reads this in place of the index, and it has room for one architecture.
     let first = images.first().context("an archive needs an image")?;
-    let docker = json!([{"Config": first.config.path(), "RepoTags": [reference], "Layers": [first.layer.path()]}]);
+    let layers: Vec<_> = first.layers.iter().map(Blob::path).collect();
+    let docker = json!([{"Config": first.config.path(), "RepoTags": [reference], "Layers": layers}]);
     let docker = docker.to_string();
 
-    let parts = images.iter().flat_map(|image| [&image.manifest, &image.config, &image.layer]);
+    let parts = images.iter().flat_map(|image| [&image.manifest, &image.config].into_iter().chain(&image.layers));
     let blobs: BTreeMap<_, _> = parts.chain([root]).map(|blob| (blob.path(), &blob.bytes[..])).collect();
     let mut files = vec![
         ("oci-layout", &br#"{"imageLayoutVersion":"1.0.0"}"#[..]),

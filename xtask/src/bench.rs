@@ -27,19 +27,21 @@ use rampmeter_e2e::Dist;
 
 use crate::{Benchmark, WakeOptions, host};
 
-pub fn run(only: Option<Benchmark>, options: &WakeOptions, horizon: u64) -> Result<()> {
+pub fn run(only: Option<Benchmark>, options: &WakeOptions, horizon: u64, clusters: u64) -> Result<()> {
     if !matches!(only, Some(Benchmark::Plan | Benchmark::Clusters)) {
         host::require_cluster_support()?;
     }
-    // Built first, because a build beside a run would skew it.
-    Dist::build()?;
+    if !matches!(only, Some(Benchmark::Clusters)) {
+        // Built first, because a build beside a run would skew it.
+        Dist::build()?;
+    }
     let figures = match only {
         Some(Benchmark::Fidelity) => fidelity::measure(Duration::from_secs(horizon))?,
         Some(Benchmark::Plan) => plan::measure()?,
-        Some(Benchmark::Clusters) => clusters::measure(1000)?,
+        Some(Benchmark::Clusters) => clusters::measure(clusters)?,
         Some(Benchmark::Scale) => scale::measure()?,
         Some(Benchmark::Memory) => memory::measure()?,
-        Some(Benchmark::Night) => night::measure(options.runs)?,
+        Some(Benchmark::Night) => night::measure(options)?,
         Some(Benchmark::Rescue) => rescue::measure(options.runs)?,
         Some(Benchmark::Boost) => boost::measure()?,
         Some(Benchmark::Jvm) => jvm::measure()?,

@@ -1,7 +1,7 @@
 //! The commands that need Linux, on other systems: each says what to do instead.
 
 pub mod bench {
-    pub fn run(_: Option<crate::Benchmark>, _: &crate::WakeOptions, _: u64) -> anyhow::Result<()> {
+    pub fn run(_: Option<crate::Benchmark>, _: &crate::WakeOptions, _: u64, _: u64) -> anyhow::Result<()> {
         crate::host::require_cluster_support()
     }
 }

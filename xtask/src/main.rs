@@ -42,13 +42,16 @@ enum Command {
     },
     /// Measure paced wakes beside a baseline, the waiter, the planner and the controller (Linux; most need root)
     Bench {
-        /// The benchmark to run; without it, all nine fleets, the reboot and the waiter
+        /// The benchmark to run; without it, every fleet, the reboot, the crash and the waiter
         name: Option<Benchmark>,
         #[command(flatten)]
         options: WakeOptions,
         /// For fidelity: how many seconds a fleet that collapses is watched
         #[arg(long, default_value_t = 300)]
         horizon: u64,
+        /// For clusters: how many are generated
+        #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
+        clusters: u64,
     },
     /// Write the static binary, the image archive and the packaged chart to target/dist (Linux)
     Dist,
@@ -98,6 +101,12 @@ struct WakeOptions {
     /// In the JSON, make `paced` the learned wake instead of the first
     #[arg(long)]
     learned: bool,
+    /// Leave out the learned wake
+    #[arg(long, conflicts_with = "learned")]
+    first_only: bool,
+    /// A chart value for the paced wakes; may be repeated
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = chart_value)]
+    chart_values: Vec<String>,
     /// Print each pod's timeline, and the stored profiles beside the true costs
     #[arg(long)]
     timeline: bool,
@@ -112,9 +121,13 @@ struct WakeOptions {
     serving: Option<u32>,
 }
 
+fn chart_value(text: &str) -> Result<String, &'static str> {
+    text.split_once('=').filter(|(key, _)| !key.is_empty()).map(|_| text.into()).ok_or("it must be KEY=VALUE")
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
-    /// The six fleets of the one-core node: morning, mixed, legacy, calm, tiny and tails
+    /// The eight fleets of the one-core node: morning, mixed, legacy, calm, tiny, tails, cold and heavy-images
     SmallNode,
     /// The three fleets of the emulated eight-core node: office, estate and late
     BigNode,
@@ -126,12 +139,18 @@ enum Benchmark {
     Mixed,
     /// The morning fleet after a power cut, which takes the controller down too
     Reboot,
+    /// The morning fleet after all its app containers are killed at once, with no rescue
+    Crash,
     /// Ten pods that need no pacing
     Calm,
     /// A hundred cheap starts
     Tiny,
     /// Fifteen pods that use more CPU after Ready than before
     Tails,
+    /// Twenty slow starters whose ten images have to be pulled
+    Cold,
+    /// Twenty-four quick starters whose eight images take longer to pull than they to start
+    HeavyImages,
     /// On the big node: sixteen equal starts on two threads each
     Office,
     /// On the big node, beside serving pods: starts with threads, waits and limits
@@ -152,7 +171,7 @@ enum Benchmark {
     Fidelity,
     /// The planner's own speed and memory
     Plan,
-    /// A thousand generated clusters of 2 to 96 cores a node, in the planner
+    /// Generated clusters of 2 to 96 cores a node, in the planner
     Clusters,
     /// The controller with 500 simulated nodes on the real API server, and its core with 5,000
     Scale,
@@ -190,7 +209,7 @@ fn main() -> ExitCode {
             Err(reason) => plan_instead(&reason),
         },
         Command::Test { full } => test::run(full),
-        Command::Bench { name, options, horizon } => bench::run(name, &options, horizon),
+        Command::Bench { name, options, horizon, clusters } => bench::run(name, &options, horizon, clusters),
         Command::Dist => dist::run(),
         Command::Release(publication) => release::run(publication),
         Command::Guest(what) => guest::run(what),

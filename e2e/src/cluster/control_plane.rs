@@ -8,6 +8,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustix::process::Signal;
 use serde_json::json;
 
+use super::kubelet_api::AUTHORITY;
 use super::sandbox::daemon_group;
 use super::{API_SERVICE_ADDRESS, Cluster, NODE_ADDRESS};
 use crate::{Run, wait_for};
@@ -20,6 +21,10 @@ impl Cluster {
     pub(super) fn start_control_plane(&self) -> Result<()> {
         self.create_network()?;
         self.write_credentials()?;
+        self.write_kubelet_certificates()?;
+        // Pods get this as the cluster's CA.
+        let [api_server, kubelets] = ["tls.crt", AUTHORITY].map(|name| fs::read(self.directory().join(name)));
+        self.sandbox.write("ca.crt", [api_server?, kubelets?].concat())?;
         self.write_client_certificate("proxy", &[(DnType::CommonName, "front-proxy")])?;
         let administrator = [(DnType::CommonName, API_SERVER), (DnType::OrganizationName, "system:masters")];
         self.write_client_certificate("kubelet-client", &administrator)?;
@@ -38,7 +43,7 @@ impl Cluster {
         let shared = ["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0"];
         self.sandbox.start_daemon("kube-scheduler", &shared)?;
         let own =
-            ["--service-account-private-key-file=tls.key", "--root-ca-file=tls.crt", "--flex-volume-plugin-dir=flex"];
+            ["--service-account-private-key-file=tls.key", "--root-ca-file=ca.crt", "--flex-volume-plugin-dir=flex"];
         let more: Vec<_> = self.options.controller_manager_flags.iter().map(String::as_str).collect();
         self.sandbox.start_daemon("kube-controller-manager", &[&shared, &own, &more[..]].concat())?;
         self.wait_for_service_account("default")

@@ -20,6 +20,8 @@ const SYSTEM_CORES: u32 = 2;
 /// The guest and its pods have the upper half of the bridge's subnet, which the first node's pods never get to.
 const FIRST_POD_ADDRESS: &str = "10.88.128.2";
 const TAP: &str = "guest0";
+/// Where a kubelet looks for its serving certificate by default.
+const CERTIFICATE_DIRECTORY: &str = "/var/lib/kubelet/pki";
 const CONSOLE: &str = "guest.log";
 const IDLE_REPORT: &str = "guest: idle percent of the system's cores: ";
 /// A kubelet at rest leaves more than this, and one that sets pods up or clears them away leaves far less.
@@ -31,13 +33,12 @@ pub struct GuestNode<'a> {
 }
 
 impl Cluster {
-    /// Returns once the node is Ready and at rest. A chart that was installed before stays on the first node.
+    /// Returns once the node is Ready. A chart that was installed before stays on the first node.
     pub fn add_guest_node(&self) -> Result<GuestNode<'_>> {
         ensure!(!self.options.without_node, "a guest node takes its settings from the first node");
         let node = GuestNode { cluster: self };
         node.power_on().context("the guest did not start")?;
         node.wait_for("to be Ready", || Ok(self.get(&["node", GuestNode::NAME])?["spec"]["taints"].is_null()))?;
-        node.wait_for_rest()?;
         Ok(node)
     }
 }
@@ -100,6 +101,12 @@ impl GuestNode<'_> {
         let certificates = certificates.filter(|path| path.extension().is_some_and(|kind| kind == "crt"));
         for path in certificates.chain(["kubeconfig", "containerd.toml"].map(|name| directory.join(name))) {
             disk.add_file(&path, &path)?;
+        }
+        if !self.cluster.options.self_signed_kubelets {
+            for ending in ["crt", "key"] {
+                let own = directory.join(format!("{}.{ending}", Self::NAME));
+                disk.add_file(&own, format!("{CERTIFICATE_DIRECTORY}/kubelet.{ending}"))?;
+            }
         }
         disk.add_tree(&directory.join("registries"), &directory.join("registries"))?;
 

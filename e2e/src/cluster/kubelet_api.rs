@@ -7,17 +7,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
-use super::{Cluster, NODE_ADDRESS, NODE_NAME};
+use super::{Cluster, GuestNode, NODE_ADDRESS, NODE_NAME};
 
 const PORT: u16 = 10250;
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// The kubelet makes itself a self-signed certificate here, unless it finds one.
 pub(super) const CERTIFICATE_DIRECTORY: &str = "kubelet-pki";
+/// The certificate of the cluster's CA that signs the kubelets'.
+pub(super) const AUTHORITY: &str = "kubelet-ca.crt";
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, and these connections stay on this machine")]
 pub fn cryptography() -> Arc<CryptoProvider> {
@@ -63,12 +66,33 @@ impl Cluster {
         asking.join().map_err(|_| anyhow!("the asking thread panicked"))?
     }
 
-    /// Restarts the kubelet with a certificate that the cluster's CA vouches for. Its pods run on.
+    /// Restarts a self-signed kubelet with a certificate that the cluster's CA vouches for. Its pods run on.
     pub fn certify_kubelet(&self) -> Result<()> {
+        self.give_kubelet_its_certificate()?;
+        self.restart_kubelet()
+    }
+
+    pub(super) fn give_kubelet_its_certificate(&self) -> Result<()> {
         for ending in ["crt", "key"] {
-            let content = fs::read(self.directory().join(format!("tls.{ending}")))?;
+            let content = fs::read(self.directory().join(format!("{NODE_NAME}.{ending}")))?;
             self.sandbox.write(&format!("{CERTIFICATE_DIRECTORY}/kubelet.{ending}"), content)?;
         }
-        self.restart_kubelet()
+        Ok(())
+    }
+
+    /// Writes `NODE.crt` and `NODE.key` for each node that the cluster can have.
+    pub(super) fn write_kubelet_certificates(&self) -> Result<()> {
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(DnType::CommonName, "kubernetes");
+        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        for (node, address) in [(NODE_NAME, NODE_ADDRESS), (GuestNode::NAME, GuestNode::ADDRESS)] {
+            let (mut own, key) = (CertificateParams::new([node, address].map(String::from))?, KeyPair::generate()?);
+            own.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
+            // With its issuer after it, as in the file that a kubelet makes for itself.
+            self.sandbox.write(&format!("{node}.crt"), own.signed_by(&key, &authority)?.pem() + &authority.pem())?;
+            self.sandbox.write(&format!("{node}.key"), key.serialize_pem())?;
+        }
+        self.sandbox.write(AUTHORITY, authority.pem())
     }
 }

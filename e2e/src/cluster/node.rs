@@ -32,6 +32,9 @@ impl Cluster {
         self.hide_machine_state()?;
         self.configure_containerd()?;
         self.configure_kubelet()?;
+        if !self.options.self_signed_kubelets {
+            self.give_kubelet_its_certificate()?;
+        }
         self.start_containerd()?;
         self.import_image(PAUSE_IMAGE, &Image::slow_starter(&["pause"])?)?;
         self.import_image(SLOW_STARTER_IMAGE, &Image::slow_starter(&[])?)?;

@@ -10,7 +10,8 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::{CONTAINER, Fleet, Program, Service, tomcat};
-use crate::{Cluster, Run, allowing_for_emulation, wait_for};
+use crate::cluster::ServedImage;
+use crate::{Cluster, Image, Run, Signal, allowing_for_emulation, wait_for};
 
 /// No probe of the fleets runs more often, so looking more often would only load the control plane.
 const POLL_PERIOD: Duration = Duration::from_secs(1);
@@ -31,7 +32,7 @@ pub struct Progress {
 pub struct Measurement {
     pub pods: usize,
     pub ready: usize,
-    /// Restarts of app containers, other than the one that a reboot itself causes.
+    /// Restarts of app containers, other than the one that a reboot or a crash itself causes.
     pub restarts: u64,
     /// `None` if the time limit came first, as is `mean_ready`.
     pub all_ready: Option<Duration>,
@@ -68,12 +69,26 @@ impl Fleet {
     }
 
     fn create_in<'a>(&self, cluster: &'a Cluster, namespace: &str) -> Result<DeployedFleet<'a>> {
+        self.serve_images(cluster)?;
         let settings =
             self.services.iter().any(|service| service.program != Program::SlowStarter).then(tomcat::settings);
         let items: Vec<_> = settings.into_iter().chain(self.services.iter().map(Service::deployment)).collect();
         let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
         cluster.command("kubectl").args(["create", "-n", namespace, "-f", "-"]).run_with_input(list.as_bytes())?;
         Ok(DeployedFleet { cluster, fleet: self.clone(), namespace: namespace.to_owned() })
+    }
+
+    fn serve_images(&self, cluster: &Cluster) -> Result<()> {
+        if self.pull_time().is_zero() {
+            return Ok(());
+        }
+        let (base, mut images) = (Image::slow_starter(&[])?, Vec::new());
+        for Service { name, pull_time, .. } in &self.services {
+            if let Some(download_time) = *pull_time {
+                images.push(ServedImage { name: Some(name.clone()), image: base.marked(name)?, download_time });
+            }
+        }
+        cluster.serve_images(images)
     }
 }
 
@@ -132,25 +147,42 @@ impl DeployedFleet<'_> {
 
     /// Cuts the node's power under the running fleet, and watches it come back.
     pub fn reboot(&self, limit: Duration, progress: impl FnMut(Progress)) -> Result<Measurement> {
-        let excused = self.apps()?.into_iter().map(|(pod, app)| (pod, app.restarts + 1)).collect();
-        let began = Instant::now();
+        let (excused, began) = (self.after_one_more_restart()?, Instant::now());
         self.cluster.reboot_node()?;
         self.measure(began, limit, &excused, progress)
     }
 
-    /// Scales the fleet to zero, and returns once its pods are gone.
+    /// Kills every app container of the running fleet at once, and watches them come back.
+    pub fn crash(&self, limit: Duration, progress: impl FnMut(Progress)) -> Result<Measurement> {
+        let excused = self.after_one_more_restart()?;
+        self.measure(self.kill_apps()?, limit, &excused, progress)
+    }
+
+    /// The first half of [`DeployedFleet::crash`]. Returns when the kills began.
+    pub fn kill_apps(&self) -> Result<Instant> {
+        let (pods, began) = (self.cluster.pods(&self.namespace)?, Instant::now());
+        pods.iter().try_for_each(|pod| self.cluster.signal_pod(pod, Signal::KILL))?;
+        Ok(began)
+    }
+
+    fn after_one_more_restart(&self) -> Result<BTreeMap<String, u64>> {
+        Ok(self.apps()?.into_iter().map(|(pod, app)| (pod, app.restarts + 1)).collect())
+    }
+
+    /// Scales the fleet to zero, and returns once its pods are gone, and any images that they pulled.
     pub fn sleep(&self) -> Result<()> {
         self.cluster.kubectl(&["scale", "-n", &self.namespace, "deployment", "--all", "--replicas=0"])?;
         wait_for("the fleet's pods to go", Duration::from_secs(180), || {
             Ok(self.cluster.pods(&self.namespace)?.is_empty())
-        })
+        })?;
+        if self.fleet.pull_time().is_zero() { Ok(()) } else { self.cluster.remove_pulled_images() }
     }
 
     /// Returns once every workload's StartProfile is stored.
     pub fn until_learned(&self) -> Result<()> {
         wait_for("the profiles to be stored", Duration::from_secs(90), || {
             let names = self.cluster.kubectl(&["get", "startprofiles", "-n", &self.namespace, "-oname"])?;
-            Ok(names.lines().count() == self.fleet.services.len())
+            Ok(names.lines().count() >= self.fleet.services.len())
         })
     }
 
@@ -163,7 +195,7 @@ impl DeployedFleet<'_> {
         Ok(self.cluster.pods(&self.namespace)?.iter().filter_map(App::of).collect())
     }
 
-    /// `excused` has the restart count with which each pod comes back from a reboot. Below it, its status is stale.
+    /// `excused` has the restart count with which each pod comes back from a kill. Below it, its status is stale.
     fn measure(
         &self,
         began: Instant,

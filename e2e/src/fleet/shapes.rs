@@ -46,6 +46,19 @@ impl Fleet {
         Self { services: copies(5, Service { tail_cpu: Duration::from_millis(2500), ..service("svc", 3, 1500, 20) }) }
     }
 
+    /// A node that is new each morning: 60 s of work, and ten images that take 40 s in all.
+    pub fn cold() -> Self {
+        let services = copies(10, service("svc", 2, 3000, 15)).into_iter();
+        Self { services: services.map(|service| service.pulled_in(Duration::from_secs(4))).collect() }
+    }
+
+    /// A new node whose bottleneck is the pulls: 24 s of work, and eight images that take 72 s in all.
+    pub fn heavy_images() -> Self {
+        let pull_times = [20, 4, 4, 8].map(Duration::from_secs).into_iter().cycle();
+        let services = copies(8, service("svc", 3, 1000, 15)).into_iter().zip(pull_times);
+        Self { services: services.map(|(service, time)| service.pulled_in(time)).collect() }
+    }
+
     /// For eight cores: sixteen equal pods on two threads each.
     pub fn office() -> Self {
         Self { services: copies(8, Service { threads: 2, ..large("svc", 2, 100, 120) }) }
@@ -119,6 +132,8 @@ mod tests {
             for_one_core.map(size),
             [(30, 60_000), (16, 64_000), (38, 55_200), (10, 200), (100, 40_000), (15, 22_500)]
         );
+        let cold = [Fleet::cold(), Fleet::heavy_images()].map(|fleet| (fleet.pull_time().as_secs(), size(fleet)));
+        assert_eq!(cold, [(40, (20, 60_000)), (72, (24, 24_000))]);
         let for_eight = [Fleet::office(), Fleet::estate(), Fleet::late()];
         assert_eq!(for_eight.map(size), [(16, 1_600_000), (16, 1_097_000), (16, 1_280_000)]);
     }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use rampmeter_e2e::{Cluster, Dist, NODE_NAME, Run, wait_for};
+use rampmeter_e2e::{Cluster, Dist, NODE_NAME, Options, Run, wait_for};
 use serde_json::Value;
 
 use crate::operator::{home, rampmeter, refusal};
@@ -62,7 +62,7 @@ pub fn were_read_by_the_leader_with_a_token_that_can_do_nothing_else(cluster: &C
 #[test]
 #[ignore = "slow"]
 fn verification_refuses_a_self_signed_kubelet_and_accepts_one_that_the_cluster_vouches_for() -> Result<()> {
-    on_cluster(|cluster| {
+    let test = |cluster: &Cluster| {
         cluster.install_chart(&["kubelet.verifyCertificate=true"])?;
         until_doctor_says(cluster, "warning", "certificate fails verification")?;
         let (leader, _) = replicas::leader_and_standby(cluster)?;
@@ -70,7 +70,8 @@ fn verification_refuses_a_self_signed_kubelet_and_accepts_one_that_the_cluster_v
 
         cluster.certify_kubelet()?;
         until_doctor_says(cluster, "ok", "being read")
-    })
+    };
+    as_root(|| Cluster::start_with(Options { self_signed_kubelets: true, ..Options::default() })?.diagnosed(test))
 }
 
 #[test]

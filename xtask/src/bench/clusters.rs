@@ -16,6 +16,11 @@ const CORES: [u64; 8] = [2, 4, 8, 16, 32, 48, 64, 96];
 const SERVING_PERCENT: [u64; 4] = [0, 25, 50, 75];
 const SERVING: &str = "serving";
 const HORIZON: Millis = 4 * 3600 * SECOND;
+/// Starts compete in a cluster if, under long probes, their mean time to Ready is at least this many times what it is
+/// with unlimited CPU. The pacer has no part in that, so a change to it never moves a cluster between the groups.
+const COMPETING_SLOWDOWN: f64 = 1.5;
+/// With this many times its cores, a node has more than all its pods' threads can use.
+const UNLIMITED: u64 = 1000;
 
 /// Its start takes 10 to 60% of its patience when it is the only one, so every restart could have been avoided.
 fn workload(random: &mut Xoshiro256PlusPlus, index: usize, replicas: u32, free_millicores: u64) -> (Value, Start) {
@@ -68,6 +73,21 @@ fn scenario(seed: u64) -> Result<Scenario> {
     Ok(scenario)
 }
 
+fn wake(scenario: &Scenario, strategy: Strategy, seed: u64) -> Outcome {
+    simulate(scenario, Run { strategy, horizon: HORIZON, seed, keeps_timelines: false }, &|_| {})
+}
+
+fn mean(outcome: &Outcome) -> f64 {
+    outcome.mean_ready().unwrap_or(HORIZON) as f64
+}
+
+/// The pods keep their nodes, their limits, their probes and their kubelets.
+fn starts_compete(seed: u64, long_probes: &Outcome) -> Result<bool> {
+    let mut roomy = scenario(seed)?;
+    roomy.machines.iter_mut().for_each(|machine| machine.allocatable.millicores *= UNLIMITED);
+    Ok(mean(long_probes) >= COMPETING_SLOWDOWN * mean(&wake(&roomy, Strategy::LongProbes, seed)))
+}
+
 #[derive(Default)]
 struct Wakes {
     over_bound: Vec<f64>,
@@ -75,6 +95,9 @@ struct Wakes {
     /// Both over those of long probes.
     all_ready: Vec<f64>,
     mean_ready_by_cores: BTreeMap<u64, Vec<f64>>,
+    /// The mean over that of long probes where starts compete, and the seconds that it adds to it elsewhere.
+    mean_ready_competing: Vec<f64>,
+    mean_ready_added_elsewhere: Vec<f64>,
     /// By seed.
     with_restarts: Vec<u64>,
     writes: u64,
@@ -82,10 +105,14 @@ struct Wakes {
 }
 
 impl Wakes {
-    fn add(&mut self, seed: u64, scenario: &Scenario, outcome: &Outcome, long_probes: &Outcome) {
+    fn add(&mut self, seed: u64, scenario: &Scenario, outcome: &Outcome, long_probes: &Outcome, compete: bool) {
         self.over_bound.push(outcome.ended as f64 / scenario.lower_bound(false) as f64);
         self.over_bound_in_order.push(outcome.ended as f64 / scenario.lower_bound(true) as f64);
-        let mean = |outcome: &Outcome| outcome.mean_ready().unwrap_or(HORIZON) as f64;
+        if compete {
+            self.mean_ready_competing.push(mean(outcome) / mean(long_probes));
+        } else {
+            self.mean_ready_added_elsewhere.push((mean(outcome) - mean(long_probes)) / SECOND as f64);
+        }
         self.all_ready.push(outcome.ended as f64 / long_probes.ended as f64);
         self.mean_ready_by_cores.entry(cores_of(seed)).or_default().push(mean(outcome) / mean(long_probes));
         self.with_restarts.extend((outcome.restarts() > 0).then_some(seed));
@@ -97,7 +124,7 @@ impl Wakes {
         let rounded = |figure: f64| (figure * 100.0).round() / 100.0;
         let percentile = |ratios: &mut Vec<f64>, percent: usize| {
             ratios.sort_by(f64::total_cmp);
-            rounded(ratios[ratios.len() * percent / 100])
+            ratios.get(ratios.len() * percent / 100).copied().map(rounded)
         };
         let mut mean_ready: Vec<_> = self.mean_ready_by_cores.values().flatten().copied().collect();
         let by_cores = self.mean_ready_by_cores.iter_mut().map(|(cores, ratios)| (cores, percentile(ratios, 50)));
@@ -114,6 +141,8 @@ impl Wakes {
             "median_mean_over_long_probes": percentile(&mut mean_ready, 50),
             "median_mean_over_long_probes_by_cores": by_cores,
             "p90_mean_over_long_probes": percentile(&mut mean_ready, 90),
+            "median_mean_over_long_probes_where_starts_compete": percentile(&mut self.mean_ready_competing, 50),
+            "median_mean_seconds_added_elsewhere": percentile(&mut self.mean_ready_added_elsewhere, 50),
             "writes_per_pod": rounded(self.writes as f64 / self.pods as f64),
         })
     }
@@ -121,21 +150,25 @@ impl Wakes {
 
 pub fn measure(clusters: u64) -> Result<Value> {
     let (mut first, mut learned, mut unpaced_with_restarts) = (Wakes::default(), Wakes::default(), 0);
+    let mut competing = 0;
     for seed in 0..clusters {
         let mut scenario = scenario(seed)?;
-        let wake = |scenario: &Scenario, strategy, seed| {
-            simulate(scenario, Run { strategy, horizon: HORIZON, seed, keeps_timelines: false }, &|_| {})
-        };
         let long_probes = wake(&scenario, Strategy::LongProbes, seed);
+        let compete = starts_compete(seed, &long_probes)?;
+        competing += u32::from(compete);
         unpaced_with_restarts += u32::from(wake(&scenario, Strategy::Unpaced, seed).restarts() > 0);
         for (wakes, luck) in [(&mut first, seed), (&mut learned, seed + clusters)] {
             let outcome = wake(&scenario, Strategy::Rampmeter, luck);
-            wakes.add(seed, &scenario, &outcome, &long_probes);
+            wakes.add(seed, &scenario, &outcome, &long_probes, compete);
             scenario.remember(&outcome);
         }
     }
     let (first, learned) = (first.json(), learned.json());
-    Ok(
-        json!({"clusters": clusters, "unpaced_with_restarts": unpaced_with_restarts, "first": first, "learned": learned}),
-    )
+    Ok(json!({
+        "clusters": clusters,
+        "clusters_where_starts_compete": competing,
+        "unpaced_with_restarts": unpaced_with_restarts,
+        "first": first,
+        "learned": learned,
+    }))
 }

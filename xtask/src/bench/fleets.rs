@@ -11,15 +11,15 @@ use crate::Benchmark::{self, *};
 use crate::table::{seconds, table};
 use crate::{Baseline, WakeOptions};
 
-const SMALL_NODE: [Benchmark; 6] = [Morning, Mixed, Legacy, Calm, Tiny, Tails];
+const SMALL_NODE: [Benchmark; 8] = [Morning, Mixed, Legacy, Calm, Tiny, Tails, Cold, HeavyImages];
 const BIG_NODE: [Benchmark; 3] = [Office, Estate, Late];
 
 pub fn measure(only: Option<Benchmark>, options: &WakeOptions) -> Result<Value> {
     let benchmarks = match only {
-        None if GuestNode::IS_SUPPORTED => [&SMALL_NODE[..], &BIG_NODE, &[Reboot, Waiter]].concat(),
+        None if GuestNode::IS_SUPPORTED => [&SMALL_NODE[..], &BIG_NODE, &[Reboot, Crash, Waiter]].concat(),
         None => {
             eprintln!("Leaving out the big node's fleets, which need amd64.");
-            [&SMALL_NODE[..], &[Reboot, Waiter]].concat()
+            [&SMALL_NODE[..], &[Reboot, Crash, Waiter]].concat()
         }
         Some(SmallNode) => SMALL_NODE.into(),
         Some(BigNode) => BIG_NODE.into(),
@@ -60,21 +60,28 @@ pub fn measure(only: Option<Benchmark>, options: &WakeOptions) -> Result<Value> 
 /// `None` for a benchmark that wakes no fleet.
 fn scenario(benchmark: Benchmark, options: &WakeOptions) -> Result<Option<Scenario<'_>>> {
     let fleet = match benchmark {
-        Morning | Reboot | Gates => Fleet::morning(),
+        Morning | Reboot | Crash | Gates => Fleet::morning(),
         Mixed => Fleet::mixed(),
         Legacy => Fleet::legacy(),
         Calm => Fleet::calm(),
         Tiny => Fleet::tiny(),
         Tails => Fleet::tails(),
+        Cold => Fleet::cold(),
+        HeavyImages => Fleet::heavy_images(),
         Office => Fleet::office(),
         Estate => Fleet::estate(),
         Late => Fleet::late(),
         _ => return Ok(None),
     };
     let name = name_of(benchmark);
-    let trigger = if matches!(benchmark, Reboot) { Trigger::Reboot } else { Trigger::ScaleUp };
+    let trigger = match benchmark {
+        Reboot => Trigger::Reboot,
+        Crash => Trigger::Crash,
+        _ => Trigger::ScaleUp,
+    };
     let node = if options.on_big_node || matches!(benchmark, Office | Estate | Late) {
-        ensure!(trigger == Trigger::ScaleUp, "only the small node can be rebooted: name a fleet, or `small-node`");
+        let needs_small_node = trigger != Trigger::ScaleUp || !fleet.pull_time().is_zero();
+        ensure!(!needs_small_node, "{name} runs only on the small node: name another fleet");
         Node::Big { serving: options.serving.unwrap_or(if matches!(benchmark, Estate) { 2 } else { 0 }) }
     } else {
         ensure!(options.serving.unwrap_or(0) == 0, "{name} runs on one core: --serving needs --on-big-node");
@@ -108,8 +115,15 @@ mod tests {
     }
 
     #[test]
+    fn a_chart_value_needs_a_key_and_a_value() {
+        let is_taken = |value| floor(&format!("morning --set replicas=1 --set {value}")).is_ok();
+        assert_eq!(["longerProbes=off", "longerProbes", "=off"].map(is_taken), [true, false, false]);
+    }
+
+    #[test]
     fn what_a_node_cannot_do_is_refused() {
-        for arguments in ["morning --serving 1", "office --serving 8", "reboot --on-big-node"] {
+        let on_big_node = ["reboot --on-big-node", "crash --on-big-node", "cold --on-big-node"];
+        for arguments in ["morning --serving 1", "office --serving 8"].into_iter().chain(on_big_node) {
             assert!(floor(arguments).is_err(), "{arguments}");
         }
     }

@@ -4,18 +4,20 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use rampmeter_e2e::{Cluster, Fleet, Measurement, Options, Service, wait_for};
+use rampmeter_e2e::{Cluster, Fleet, Options, Service, wait_for};
 use serde_json::{Value, json};
 
+use super::comparison::figures;
 use super::wake::LONG_PATIENCE;
+use crate::{Baseline, WakeOptions};
 
 const NAMESPACE: &str = "fleet";
 const BACK_AFTER: Duration = Duration::from_secs(20);
 const LIMIT: Duration = Duration::from_secs(400);
 
 /// Nothing is learned of the fleet: the namespace has only had one other pod paced.
-fn wake(cluster: &Cluster, comes_back: bool) -> Result<Value> {
-    cluster.install_chart(&[])?;
+fn wake(cluster: &Cluster, comes_back: bool, options: &WakeOptions) -> Result<Value> {
+    cluster.install_chart(&options.chart_values())?;
     let fleet = Fleet::morning().deploy(cluster, NAMESPACE)?;
     let pod = Service::new("daytime", 1, Duration::ZERO, LIMIT).pod(NAMESPACE);
     cluster.apply(&pod)?;
@@ -46,16 +48,14 @@ fn with_long_probes(cluster: &Cluster) -> Result<Value> {
     Ok(figures(&fleet.wake(LIMIT, |_| {})?))
 }
 
-fn figures(measurement: &Measurement) -> Value {
-    let over_floor = measurement.over_floor().map(|times| (times * 100.0).round() / 100.0);
-    json!({"over_floor": over_floor, "restarts": measurement.restarts})
-}
-
-pub fn measure(runs: u32) -> Result<Value> {
+pub fn measure(options: &WakeOptions) -> Result<Value> {
+    let runs = options.runs;
     let all_runs = |comes_back| {
-        let run = |_| Cluster::start_with(Options::with_mutating_policies())?.diagnosed(|own| wake(own, comes_back));
+        let run =
+            |_| Cluster::start_with(Options::with_mutating_policies())?.diagnosed(|own| wake(own, comes_back, options));
         (0..runs).map(run).collect::<Result<Value>>()
     };
-    let rival = (0..runs).map(|_| Cluster::start()?.diagnosed(with_long_probes)).collect::<Result<Value>>()?;
+    let rival_runs = if matches!(options.baseline, Baseline::None) { 0 } else { runs };
+    let rival = (0..rival_runs).map(|_| Cluster::start()?.diagnosed(with_long_probes)).collect::<Result<Value>>()?;
     Ok(json!({"long_probes": rival, "back_after_20s": all_runs(true)?, "never_back": all_runs(false)?}))
 }

@@ -1,4 +1,4 @@
-//! A stampede that has begun, and how long it takes to end it: by command and by policy, each beside longer probes.
+//! A stampede that has begun, and how long it takes to end it: by command, by hand and by policy.
 
 use std::collections::BTreeSet;
 use std::thread;
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use rampmeter_e2e::{Cluster, Dist, Fleet, Run, Signal, wait_for, wait_for_value};
+use rampmeter_e2e::{Cluster, Dist, Fleet, Run, wait_for, wait_for_value};
 use serde_json::{Value, json};
 
 use super::timeline;
@@ -68,20 +68,13 @@ fn by_hand(cluster: &Cluster) -> Result<Value> {
     figures(cluster, began, &caught)
 }
 
+/// With longer probes the crowd kills nobody, and there is nothing to rescue. `bench crash` measures that.
 fn by_policy(cluster: &Cluster) -> Result<Value> {
-    cluster.install_chart(&["rescue.enabled=true"])?;
+    cluster.install_chart(&["rescue.enabled=true", "longerProbes=off"])?;
     cluster.put_in_force("rescue", json!({"rescue": true}))?;
-    kill_every_app(cluster, Fleet::morning())
-}
-
-fn with_long_probes(cluster: &Cluster) -> Result<Value> {
-    kill_every_app(cluster, Fleet::morning().with_patience(LONG_PATIENCE))
-}
-
-fn kill_every_app(cluster: &Cluster, fleet: Fleet) -> Result<Value> {
-    fleet.deploy(cluster, NAMESPACE)?.wake(LIMIT, |_| {})?;
-    let (caught, began) = (cluster.pods(NAMESPACE)?, Instant::now());
-    caught.iter().try_for_each(|pod| cluster.signal_pod(pod, Signal::KILL))?;
+    let fleet = Fleet::morning().deploy(cluster, NAMESPACE)?;
+    fleet.wake(LIMIT, |_| {})?;
+    let (caught, began) = (cluster.pods(NAMESPACE)?, fleet.kill_apps()?);
     wait_for("the kills to show", LIMIT, || Ok(cluster.pods(NAMESPACE)?.iter().any(|pod| app(pod)["ready"] != true)))?;
     figures(cluster, began, &caught)
 }
@@ -92,7 +85,6 @@ pub fn measure(runs: u32) -> Result<Value> {
     };
     Ok(json!({
         "by_policy": all_runs(by_policy)?,
-        "with_long_probes": all_runs(with_long_probes)?,
         "by_command": all_runs(by_command)?,
         "by_hand": all_runs(by_hand)?,
     }))

@@ -27,15 +27,33 @@ pub fn pods(pods: &[Value], began: Timestamp) -> Table {
             app["restartCount"].as_i64(),
         ];
         let cells = times.map(|time| time.map_or("-".into(), |time| time.to_string()));
-        let report: Value = serde_json::from_str(&text(&waiter["terminated"]["message"])).unwrap_or_default();
-        let row = [&[text(&pod["metadata"]["name"])], &cells[..], &[text(&report["went"])]].concat();
+        let row = [&[text(&pod["metadata"]["name"])], &cells[..], &release(waiter)].concat();
         rows.push((app_began.unwrap_or(i64::MAX), row));
     }
     rows.sort();
-    let mut timeline =
-        table(&["Pod", "Created", "Waiter began", "Waiter ended", "App began", "Ready", "Restarts", "Went by"]);
+    let mut timeline = table(&[
+        "Pod",
+        "Created",
+        "Waiter began",
+        "Released",
+        "App began",
+        "Ready",
+        "Restarts",
+        "Released by",
+        "Held for",
+    ]);
     timeline.add_rows(rows.into_iter().map(|(_, row)| row));
     timeline
+}
+
+/// What let a waiter in this state go, and the last reason for which it was held.
+fn release(waiter: &Value) -> [String; 2] {
+    if waiter.is_null() {
+        return ["no waiter".into(), "-".into()];
+    }
+    let report: Value = serde_json::from_str(&text(&waiter["terminated"]["message"])).unwrap_or_default();
+    let words = |keys: &[&str]| listed(keys.iter().filter_map(|key| report.get(key)).map(text));
+    [words(&["went", "releasedFor"]), words(&["heldFor"])]
 }
 
 /// Each workload's true cost, beside what the list of StartProfiles `stored` has of it.
@@ -70,4 +88,18 @@ fn text(value: &Value) -> String {
 
 fn listed(parts: impl Iterator<Item = String>) -> String {
     parts.reduce(|all, part| format!("{all}, {part}")).unwrap_or_else(|| "-".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_with_no_waiter_is_told_from_one_that_is_held_and_one_that_went() {
+        let report = json!({"went": "ticket", "releasedFor": "room", "heldFor": "cpu"}).to_string();
+        let states = [Value::Null, json!({"running": {}}), json!({"terminated": {"message": report}})];
+        assert_eq!(states.each_ref().map(release), [["no waiter", "-"], ["-", "-"], ["ticket, room", "cpu"]]);
+    }
 }

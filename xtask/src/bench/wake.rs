@@ -34,6 +34,8 @@ pub enum Trigger {
     ScaleUp,
     /// Of the small node.
     Reboot,
+    /// Of every app container, on the small node.
+    Crash,
 }
 
 pub struct Scenario<'a> {
@@ -46,17 +48,24 @@ pub struct Scenario<'a> {
     pub options: &'a WakeOptions,
 }
 
+impl WakeOptions {
+    pub fn chart_values(&self) -> Vec<&str> {
+        self.chart_values.iter().map(String::as_str).collect()
+    }
+}
+
 impl Scenario<'_> {
     pub fn compare(&self) -> Result<Comparison> {
         let (mut baselines, mut firsts, mut learned) = (Vec::<Measurement>::new(), Vec::new(), Vec::new());
         for run in 1..=self.options.runs {
             let label = format!("{} {run}/{}", self.name, self.options.runs);
+            // These come first, so that a chart that does not install is found at once.
+            let (first, second) = self.paced(&label)?;
+            firsts.extend(first);
+            learned.extend(second);
             if baselines.iter().all(|earlier| earlier.all_ready.is_some()) {
                 baselines.extend(self.baseline(&format!("{label} baseline"))?);
             }
-            let (first, second) = self.paced(&label)?;
-            firsts.extend(first);
-            learned.push(second);
         }
         Ok(Comparison { baseline: Runs::of(baselines), first: Runs::of(firsts), learned: Runs::of(learned) })
     }
@@ -87,16 +96,19 @@ impl Scenario<'_> {
         Cluster::start()?.diagnosed(|cluster| self.wake(&self.stage(cluster, fleet, label)?, limit, label).map(Some))
     }
 
-    /// The first wake and the learned one. A reboot has no first, since its fleet has been seen to start.
-    fn paced(&self, label: &str) -> Result<(Option<Measurement>, Measurement)> {
+    /// The first wake and the learned one. A reboot or a crash has no first, since its fleet has been seen to start.
+    fn paced(&self, label: &str) -> Result<(Option<Measurement>, Option<Measurement>)> {
         eprintln!("{label} paced: starting a cluster");
         Cluster::start()?.diagnosed(|cluster| {
-            cluster.install_chart(&[])?;
+            cluster.install_chart(&self.options.chart_values())?;
             self.policy.iter().try_for_each(|spec| cluster.put_in_force("bench", spec.clone()))?;
             let stage = self.stage(cluster, self.fleet.clone(), label)?;
             let mut first = None;
             if self.trigger == Trigger::ScaleUp {
                 let measurement = self.wake(&stage, self.limit(), &format!("{label} first"))?;
+                if self.options.first_only {
+                    return Ok((Some(measurement), None));
+                }
                 thread::sleep(Duration::from_secs(self.options.settle));
                 // What has not been learned is a result to report, and the second wake shows what it costs.
                 if measurement.all_ready.is_some() && stage.fleet.until_learned().is_err() {
@@ -108,7 +120,7 @@ impl Scenario<'_> {
             }
             let learned = self.wake(&stage, self.limit(), &format!("{label} learned"))?;
             self.print_profiles(cluster, &format!("{label}, at the end"))?;
-            Ok((first, learned))
+            Ok((first, Some(learned)))
         })
     }
 
@@ -126,24 +138,36 @@ impl Scenario<'_> {
 
     fn wake(&self, stage: &Stage, limit: Duration, label: &str) -> Result<Measurement> {
         stage.guest.iter().try_for_each(GuestNode::wait_for_rest)?;
-        if self.trigger == Trigger::Reboot {
-            eprintln!("{label}: bringing the fleet up, to cut the power under it");
-            stage.fleet.wake_in_turn()?;
+        if self.trigger != Trigger::ScaleUp {
+            self.bring_up(&stage.fleet, label)?;
         }
         let began = Timestamp::now();
         let measurement = match self.trigger {
             Trigger::ScaleUp => stage.fleet.wake(limit, progress::display(label))?,
             Trigger::Reboot => stage.fleet.reboot(limit, progress::display(label))?,
+            Trigger::Crash => stage.fleet.crash(limit, progress::display(label))?,
         };
         let measurement = Measurement { floor: self.floor(), ..measurement };
         eprintln!("{label}: {}", wake_cell(&measurement));
         let beats_floor = measurement.over_floor().is_some_and(|ratio| ratio < 1.0);
         ensure!(!beats_floor, "{label} beat its floor, so its pods had more cores than they should");
+        let beats_pulls = measurement.all_ready.is_some_and(|time| time < self.fleet.pull_time());
+        ensure!(!beats_pulls, "{label} was quicker than its pulls, so the node still had images");
         if self.options.timeline {
             let pods = timeline::pods(&stage.cluster.pods(NAMESPACE)?, began);
             println!("\n{label}, in seconds:\n\n{pods}\n");
         }
         Ok(measurement)
+    }
+
+    fn bring_up(&self, fleet: &DeployedFleet, label: &str) -> Result<()> {
+        eprintln!("{label}: bringing the fleet up first");
+        // All at once is quicker, but needs pacing or long probes. A reboot is of a fleet that was learned at leisure.
+        if self.trigger == Trigger::Reboot || matches!(self.options.baseline, Baseline::Unpaced) {
+            return fleet.wake_in_turn();
+        }
+        ensure!(fleet.wake(self.limit(), |_| {})?.all_ready.is_some(), "{label}: the fleet did not come up");
+        Ok(())
     }
 
     fn print_profiles(&self, cluster: &Cluster, label: &str) -> Result<()> {
