@@ -12,7 +12,7 @@ use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client};
 use rampmeter_controller::watch::{self, Change, Feed, Watchable};
 use rampmeter_core::rescue::{self, Recent, Seconds};
-use rampmeter_core::{DEFAULT_MAX_WAIT, NodeOutlook, Pacer, QueuedPod};
+use rampmeter_core::{NodeOutlook, Pacer, QueuedPod};
 
 use crate::cluster::{self, explain, is_forbidden};
 use crate::presence::Presence;

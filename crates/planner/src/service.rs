@@ -5,7 +5,7 @@ use rampmeter_api::inject::{Habits, Image, Surroundings, inject, patched};
 use rampmeter_api::owner::Owner;
 use rampmeter_api::profile::Version;
 use rampmeter_api::{boost, cheap, patience, pod, slow, steer};
-use rampmeter_core::{self as core, Basis, Cost, DEFAULT_MAX_WAIT, Millis, Profile, Share, Terms};
+use rampmeter_core::{self as core, Cost, DEFAULT_MAX_WAIT, Millis, Profile, Terms};
 use rampmeter_sim::{self as sim, Probe, Probes, Start};
 use serde::Serialize;
 

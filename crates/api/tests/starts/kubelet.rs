@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use rampmeter_api::names::WAITER;
 use rampmeter_api::pod;
-use rampmeter_core::{DEFAULT_MAX_WAIT, Millis, News, Pacer, Pod, SECOND};
+use rampmeter_core::{Millis, News, Pacer, Pod, SECOND};
 use serde_json::{Value, json};
 
 /// The first second of 2026.

@@ -64,7 +64,7 @@ fn the_sidecars_cpu_is_learned_with_the_apps() {
     };
     let containers = vec![container("app", 10, 4000), container("proxy", 2, 6000)];
     let counters = PodCounters { namespace: "shop".into(), name: "web-0".into(), pod: None, containers };
-    kubelet.controller.kubelet_read(millis(21), "node", &[counters]);
+    kubelet.controller.hear(millis(21), News::KubeletRead("node".into(), [counters].into()));
     let (.., learned) = kubelet.controller.unstored_profiles(millis(21)).remove(0);
     assert!(learned.profile.samples.iter().any(|sample| sample.basis == Basis::Counters(10_000)), "{learned:?}");
 }

@@ -14,10 +14,17 @@ pub(super) struct Enrolment {
     pub terms: Terms,
 }
 
+/// The parts of a workload's last pod that the next can share.
+#[derive(Debug, Default)]
+struct Common {
+    pods: usize,
+    enrolment: Enrolment,
+    apps: Arc<[Box<str>]>,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Replicas {
-    /// For each workload: how many pods it has, and the parts of the last one that the next can share.
-    by_workload: FxHashMap<u64, (usize, Enrolment, Arc<[Box<str>]>)>,
+    by_workload: FxHashMap<u64, Common>,
     no_labels: Arc<Labels>,
 }
 
@@ -30,7 +37,7 @@ impl Replicas {
     pub fn add(&mut self, pod: &mut Pod, terms: Terms) -> Enrolment {
         let labels = std::mem::replace(&mut pod.labels, self.no_labels.clone());
         let labels = postcard::to_stdvec(&*labels).expect("labels are plain data");
-        let (pods, common, apps) = self.by_workload.entry(pod.workload).or_default();
+        let Common { pods, enrolment: common, apps } = self.by_workload.entry(pod.workload).or_default();
         if *common.labels != *labels || !common.terms.is_same(&terms) || *apps != pod.apps {
             (*common, *apps) = (Enrolment { labels: labels.into(), terms }, pod.apps.clone());
         }
@@ -40,7 +47,7 @@ impl Replicas {
 
     pub fn remove(&mut self, pod: &Pod) {
         match self.by_workload.get_mut(&pod.workload) {
-            Some((pods @ 2.., ..)) => *pods -= 1,
+            Some(Common { pods: pods @ 2.., .. }) => *pods -= 1,
             _ => drop(self.by_workload.remove(&pod.workload)),
         }
     }

@@ -1,8 +1,6 @@
 //! Cluster limits over several nodes, with pods moved from stage to stage by hand.
 
-use rampmeter_core::{
-    DEFAULT_MAX_WAIT, Limits, MINUTE, Millis, News, Order, Pacer, Pod, Policy, Reason, SECOND, Stage, Write,
-};
+use rampmeter_core::{Limits, MINUTE, Millis, News, Order, Pacer, Pod, Policy, Reason, SECOND, Stage};
 
 use crate::by_hand::ByHand;
 use crate::model::Model;

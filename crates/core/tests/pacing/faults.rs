@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use rampmeter_core::{
-    DEFAULT_MAX_WAIT, LongerProbes, MINUTE, Millis, News, Order, Pacer, Pod, Reason, SECOND, Stage, Ticket, Went, Write,
+    LongerProbes, MINUTE, Millis, News, Order, Pacer, Pod, Reason, SECOND, Stage, Ticket, Went, Write,
 };
 
 use crate::by_hand::ByHand;

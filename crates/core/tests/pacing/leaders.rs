@@ -1,6 +1,6 @@
 //! A leader that takes over tickets which another has written, and writes that fail.
 
-use rampmeter_core::{DEFAULT_MAX_WAIT, MINUTE, Millis, News, Order, Pacer, Pod, Reason, SECOND, Stage, Ticket, Write};
+use rampmeter_core::{DEFAULT_MAX_WAIT, MINUTE, Millis, News, Pacer, Pod, Reason, SECOND, Stage, Ticket};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 

@@ -1,8 +1,8 @@
 //! What is remembered from one wake to the next.
 
 use rampmeter_core::{
-    Basis, Confidence, ContainerCounter, Counter, DEFAULT_MAX_WAIT, Learned, MINUTE, Millis, News, Order, Pacer, Pod,
-    PodCounters, Profile, Reading, Report, SECOND, Sample, Stage, Tail, Went, Write,
+    Basis, Confidence, ContainerCounter, Counter, Learned, MINUTE, Millis, News, Pacer, Pod, PodCounters, Profile,
+    Reading, SECOND, Sample, Stage, Tail,
 };
 
 use crate::by_hand::ByHand;

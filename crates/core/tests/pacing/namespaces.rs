@@ -1,12 +1,10 @@
 //! What one namespace's claims may cost another.
 
-use rampmeter_core::{
-    Basis, DEFAULT_MAX_WAIT, Learned, MINUTE, Millis, Pacer, Pod, Profile, SECOND, Sample, Stage, Tail, Write,
-};
+use rampmeter_core::{Basis, Learned, MINUTE, Millis, Profile, SECOND, Sample, Tail};
 use rampmeter_sim::Cluster;
 
 use crate::fleets::calm;
-use crate::model::{Model, NODE, Service};
+use crate::model::{Model, Service};
 
 const HOUR: Millis = 60 * MINUTE;
 
