@@ -20,10 +20,18 @@ groups:
       - alert: RampmeterInjectionStopped
         expr: max(rampmeter_injection_stopped) == 1
         for: 2m
-        labels: {severity: critical}
+        labels: {severity: warning}
         annotations:
           summary: A node can't pull or run the waiter's image.
-          description: The pods with a WaiterFailed Event are stuck, and new pods start unpaced. Make the image available, or run `rampmeter pause` and delete those pods.
+          description: New pods start unpaced where it fails. Make the image available. The InjectionStopped Event has the cause.
+      - alert: RampmeterPodsBlocked
+        # Those that can be replaced are gone by then.
+        expr: max(max_over_time(rampmeter_blocked_pods[1m])) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: Pods can't start because their waiter can't be pulled or run, and rampmeter can't replace them.
+          description: "`rampmeter status` and the WaiterFailed Events name them. Make the image available, or delete them and create them again."
       - alert: RampmeterInjectionRefused
         # The same outcome is counted while injection is stopped, which has its own alert.
         expr: |-
@@ -31,8 +39,8 @@ groups:
           unless max(max_over_time(rampmeter_injection_stopped[15m])) == 1
         labels: {severity: warning}
         annotations:
-          summary: An admission policy refuses the waiter.
-          description: Pods in that namespace start unpaced. The InjectionRefused Event quotes the refusal.
+          summary: An admission policy refuses pods that rampmeter has changed.
+          description: Such pods start unpaced. The InjectionRefused Events name them.
       - alert: RampmeterWebhookUnreachable
         expr: max(rampmeter_webhook_unreachable) == 1
         for: 5m

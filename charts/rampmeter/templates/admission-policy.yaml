@@ -13,13 +13,23 @@ spec:
     objectSelector: {}
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/resize], operations: [UPDATE], scope: "*"}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE], scope: "*"}
       - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [CREATE, UPDATE], scope: "*"}
   matchConditions:
     - name: is-the-controller
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:rampmeter'
   # An object is a Pod or a Secret. Without dyn(), the type checker warns of each field that only one of them has.
   variables:
-    - {name: isPod, expression: "request.resource.resource == 'pods'"}
+    - {name: isDelete, expression: "request.operation == 'DELETE'"}
+    - {name: isPod, expression: "request.resource.resource == 'pods' && !variables.isDelete"}
+    - name: isReplaceable
+      expression: >-
+        dyn(oldObject).spec.?initContainers.orValue([]).exists(init,
+          init.name == 'rampmeter' && !has(init.command) && init.?args[?0].orValue('') == 'wait') &&
+        oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false) &&
+          owner.kind in ['ReplicaSet', 'StatefulSet', 'ReplicationController', 'Job']) &&
+        dyn(oldObject).?status.?containerStatuses.orValue([]).all(app, app.restartCount == 0 &&
+          !app.?state.?running.hasValue() && !app.?state.?terminated.hasValue() && !app.?lastState.?terminated.hasValue())
     - {name: isResize, expression: "request.?subResource.orValue('') == 'resize'"}
     - {name: after, expression: "object.metadata.?annotations.orValue({})"}
     - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
@@ -34,6 +44,8 @@ spec:
     - {name: containersAfter, expression: "dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([])"}
     - {name: containersBefore, expression: "dyn(oldObject).spec.containers + dyn(oldObject).spec.?initContainers.orValue([])"}
   validations:
+    - message: rampmeter may delete only a workload's pod that has its waiter and whose app has never run
+      expression: "!variables.isDelete || variables.isReplaceable"
     - message: rampmeter may resize a pod only to take back the CPU limit that it lent
       expression: >-
         !variables.isResize ||
@@ -66,7 +78,9 @@ spec:
       expression: >-
         !variables.isPod ||
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
-        object.metadata.?finalizers == oldObject.metadata.?finalizers
+        (object.metadata.?finalizers == oldObject.metadata.?finalizers ||
+          variables.isReplaceable && object.metadata.?finalizers.orValue([]) ==
+            oldObject.metadata.?finalizers.orValue([]).filter(name, name != 'batch.kubernetes.io/job-tracking'))
     - message: rampmeter may change no annotation but its ticket, and take off none but its shield
       expression: >-
         !variables.isPod ||
@@ -75,7 +89,7 @@ spec:
         variables.before.all(key, key in variables.after || key in variables.shield)
     - message: rampmeter may write no Secret but its certificate
       expression: >-
-        variables.isPod ||
+        variables.isPod || variables.isDelete ||
         object.metadata.name == 'rampmeter-tls' && dyn(object).type in ['Opaque', 'kubernetes.io/tls']
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -12,6 +12,10 @@ metadata:
   {{- include "rampmeter.metadata" . | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+  {{- if .Values.admissionPolicy.enabled }}
+  # For pods that our waiter blocks. It is granted only with the admission policy that confines it to them.
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  {{- end }}
   {{- if dig "rescue" "enabled" false .Values.AsMap }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}

@@ -16,7 +16,7 @@ use crate::node::ForeignNode;
 use crate::pod::{gates, is_gated, is_waiter, ticket, waiter};
 use crate::resources::{ResourceList, amount};
 use crate::sidecars;
-pub(crate) use container::has_plain_runtime;
+pub(crate) use container::{MEMORY as WAITER_MEMORY, has_plain_runtime};
 pub(crate) use exemption::has_room_for_annotations;
 pub use exemption::{Exemption, SYSTEM_NAMESPACES, job_is_exempt};
 

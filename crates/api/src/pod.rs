@@ -6,7 +6,6 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Container, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use rampmeter_core::image_guard::WaiterHealth;
 use rampmeter_core::{self as core, Gate, MINUTE, Millis, PodId, Report, SECOND, Stage, Ticket};
 
 use crate::names::{DISABLED, GATE, PACING, STARTUP_CPU, TICKET, WAITER};
@@ -171,11 +170,6 @@ pub fn facts(pod: &Pod, now: Timestamp) -> Option<core::Pod> {
         began_apart: start.as_ref().is_some_and(Start::began_apart),
         awaits_app: start.as_ref().is_some_and(Start::awaits_app),
     })
-}
-
-/// What the pod shows about `image`; `None` if its waiter is of another image, or it has none.
-pub fn waiter_health(pod: &Pod, image: &str) -> Option<WaiterHealth> {
-    crate::waiter_health::of(pod, image, Timestamp::now())
 }
 
 #[cfg(test)]

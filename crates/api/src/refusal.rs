@@ -1,8 +1,13 @@
-//! Whether a refusal of a pod, as a `FailedCreate` Event words it, could be the waiter's doing.
+//! Which pods an admission policy is likely to treat alike, and whether a refusal could be our doing.
+
+use k8s_openapi::api::core::v1::Pod;
+use rampmeter_core::refusals::Family;
 
 use crate::inject::Image;
-use crate::names::{TICKET_VOLUME, WAITER};
+use crate::waiter_health::workload;
 
+/// Nothing has checked a pod's fields yet when the webhook sees it.
+pub const LONGEST_NAME: usize = 253;
 /// The API server's own refusals for something that is missing or used up, which a waiter never changes.
 const UNRELATED: [&str; 8] = [
     "exceeded quota",
@@ -15,27 +20,24 @@ const UNRELATED: [&str; 8] = [
     "failed calling webhook",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Blame {
-    Waiter,
-    /// Only a try without the waiter can tell.
-    Unclear,
-    Unrelated,
+/// The first is the one to admit the pod under. A later webhook may put a container in front, or mirror an image.
+pub fn families(pod: &Pod) -> Vec<Family> {
+    if let Some(owner) = workload(pod) {
+        return vec![Family::Workload(owner.uid.clone())];
+    }
+    let images = pod.spec.iter().flat_map(|spec| &spec.containers).filter_map(|app| app.image.as_deref());
+    let names = images.filter_map(|image| image.rsplit('/').next()?.split([':', '@']).next());
+    names.map(|name| Family::Image(name.chars().take(LONGEST_NAME).collect())).collect()
 }
 
-pub fn blame(message: &str, image: &Image) -> Blame {
+/// By the words of a `FailedCreate` Event.
+pub fn could_be_ours(message: &str, image: &Image) -> bool {
     let has = |words: &str| message.contains(words);
     let is_refusal = ["denied", "forbidden", "is invalid"].into_iter().any(has);
     // A policy may use any words, those of the list too.
     let is_by_policy = has("denied the request") || has("denied request");
     let names_our_secret = image.pull_secrets.iter().any(|name| has("imagePullSecret") && has(&format!("\"{name}\"")));
-    match () {
-        () if !is_refusal => Blame::Unrelated,
-        () if names_our_secret => Blame::Waiter,
-        () if !is_by_policy && UNRELATED.into_iter().any(has) => Blame::Unrelated,
-        () if has(&format!("\"{WAITER}\"")) || has(&image.reference) || has(TICKET_VOLUME) => Blame::Waiter,
-        () => Blame::Unclear,
-    }
+    is_refusal && (names_our_secret || is_by_policy || !UNRELATED.into_iter().any(has))
 }
 
 #[cfg(test)]
@@ -53,16 +55,16 @@ mod tests {
             )
         };
         for (cause, expected) in [
-            ("no PriorityClass with name high was found", Blame::Unrelated),
-            ("pod rejected: RuntimeClass \"kata\" not found", Blame::Unrelated),
-            ("error looking up service account shop/web: serviceaccount \"web\" not found", Blame::Unrelated),
-            (&unmountable("theirs"), Blame::Unrelated),
-            (&unmountable("ours"), Blame::Waiter),
-            ("ValidatingAdmissionPolicy 'a' with binding 'a' denied request: a.test/rampmeter:1", Blame::Waiter),
-            ("admission webhook \"a\" denied the request: this service account may have one image", Blame::Unclear),
-            ("minimum cpu usage per Container is 100m, but request is 50m", Blame::Unclear),
+            ("no PriorityClass with name high was found", false),
+            ("pod rejected: RuntimeClass \"kata\" not found", false),
+            ("error looking up service account shop/web: serviceaccount \"web\" not found", false),
+            (&unmountable("theirs"), false),
+            (&unmountable("ours"), true),
+            ("ValidatingAdmissionPolicy 'a' with binding 'a' denied request: a.test/rampmeter:1", true),
+            ("admission webhook \"a\" denied the request: this service account may have one image", true),
+            ("minimum cpu usage per Container is 100m, but request is 50m", true),
         ] {
-            assert_eq!(blame(&format!("pods \"web-\" is forbidden: {cause}"), &image), expected, "{cause}");
+            assert_eq!(could_be_ours(&format!("pods \"web-\" is forbidden: {cause}"), &image), expected, "{cause}");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! `pause` and `resume`. The switch is an annotation on the webhook configuration. That suits it, because a cluster has
 //! exactly one, an upgrade keeps its annotations, and an uninstall removes it.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use kube::Api;
 use kube::api::{ListParams, Patch, PatchParams};
@@ -20,24 +20,23 @@ pub async fn run(arguments: cluster::Arguments, pause: bool) -> Result<()> {
     };
     // The API server injects from the permit, and no replica may be there to pass the pause on to it.
     let patch = Patch::Merge(serde_json::json!({"spec": {"paused": pause}}));
-    match Api::<InjectionPermit>::all(client.clone())
-        .patch_metadata(INSTALLATION, &PatchParams::default(), &patch)
-        .await
-    {
-        Err(kube::Error::Api(status)) if status.code == 404 => {}
-        Err(error) => eprintln!(
-            "warning: the InjectionPermit follows only once a replica runs, since it could not be changed: {:#}",
-            cluster::explain(error)
-        ),
-        Ok(_) => {}
-    }
+    let permits = Api::<InjectionPermit>::all(client.clone());
+    let passed_on = match permits.patch_metadata(INSTALLATION, &PatchParams::default(), &patch).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        result => result.map(drop).map_err(cluster::explain).context("the InjectionPermit could not be changed"),
+    };
     if !pause {
+        passed_on.context("pacing is resumed only in part")?;
         println!("Pacing is on for pods created from now on.");
         return Ok(());
     }
-    println!("Pacing is off until `rampmeter resume`.");
     // The controller does this too, but it may be the reason for the pause.
     let pods = Api::all(client.clone());
-    let released = release::all(&client, pods.clone(), ListParams::default(), rampmeter_api::pod::is_held).await;
-    released.and(release::boosts::end_all(&client, &pods).await.map(drop))
+    let released = release::all(&client, pods.clone(), ListParams::default(), release::is_held_or_blocked).await;
+    let boosts_ended = release::boosts::end_all(&client, &pods).await.map(drop);
+    let failures = [passed_on, released, boosts_ended].into_iter().filter_map(Result::err);
+    let failures: Vec<_> = failures.map(|error| format!("{error:#}")).collect();
+    ensure!(failures.is_empty(), "the pause is not complete: {}", failures.join("; "));
+    println!("Pacing is off until `rampmeter resume`.");
+    Ok(())
 }

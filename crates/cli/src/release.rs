@@ -3,12 +3,12 @@
 pub mod boosts;
 mod uninstall;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
-use rampmeter_api::pod;
+use rampmeter_api::{pod, waiter_health};
 use rampmeter_core::Ticket;
 
 use crate::cluster::{self, explain, valid_name};
@@ -67,7 +67,7 @@ async fn release_chosen(client: Client, arguments: &Arguments) -> Result<()> {
         let name = cluster::pod_name(name)?;
         let pods = Api::<Pod>::namespaced(client.clone(), valid_name(namespace.unwrap_or(client.default_namespace()))?);
         let pod = pods.get(name).await.map_err(explain)?;
-        if pod::is_held(&pod) {
+        if is_held_or_blocked(&pod) {
             return release(&client, pod).await;
         }
         println!("pod/{name} is not held.");
@@ -90,12 +90,21 @@ async fn release_chosen(client: Client, arguments: &Arguments) -> Result<()> {
             all(&client, pods.clone(), selection.fields("spec.nodeName="), is_gated).await
         }
         Arguments { all: false, node: None, .. } => Ok(()),
-        _ => all(&client, pods.clone(), selection, pod::is_held).await,
+        // No release frees a blocked pod, and it must not fail the uninstall.
+        Arguments { uninstalled: true, .. } => {
+            all(&client, pods.clone(), selection, |pod| pod::is_held(pod) && waiter_health::blockage(pod).is_none())
+                .await
+        }
+        _ => all(&client, pods.clone(), selection, is_held_or_blocked).await,
     };
     if arguments.boosts && boosts::end_all(&client, &pods).await? == 0 {
         println!("No pod is boosted.");
     }
     released
+}
+
+pub fn is_held_or_blocked(pod: &Pod) -> bool {
+    pod::is_held(pod) || waiter_health::blockage(pod).is_some()
 }
 
 /// A pod that can't be released doesn't stop the others.
@@ -123,7 +132,10 @@ async fn release(client: &Client, pod: Pod) -> Result<()> {
         false => Patch::Merge(pod::ticket_patch(&id, &ticket)),
     };
     match Api::<Pod>::namespaced(client.clone(), &id.namespace).patch(&id.name, &PatchParams::default(), &patch).await {
-        Ok(_) => println!("pod/{} in {} released", id.name, id.namespace),
+        Ok(patched) => match waiter_health::blockage(&patched) {
+            Some(blockage) => bail!("pod/{} in {} is blocked. {blockage}", id.name, id.namespace),
+            None => println!("pod/{} in {} released", id.name, id.namespace),
+        },
         Err(kube::Error::Api(status)) if status.is_not_found() => {}
         Err(error) => return Err(explain(error).context(format!("pod/{} in {}", id.name, id.namespace))),
     }

@@ -54,7 +54,7 @@ fn table(rows: &[Row]) -> String {
 }
 
 /// What the table's figures call for.
-fn notes(survey: &Survey, rows: &[Row]) -> Vec<String> {
+fn notes(survey: &Survey, rows: &[Row], blocked: &[String]) -> Vec<String> {
     let looping: Vec<_> = rows.iter().flat_map(|row| &row.crash_looping).map(full_name).collect();
     let caught: usize = rows.iter().map(|row| row.caught).sum();
     let on_their_own = "Held pods pace themselves, at times that can't be foreseen, and gated pods stay gated.";
@@ -65,6 +65,9 @@ fn notes(survey: &Survey, rows: &[Row]) -> Vec<String> {
             .absence()
             .map(|absence| format!("Nothing is being decided: {absence}. {on_their_own}")),
         survey.presence.is_paused.then(|| "Pacing is paused until `rampmeter resume`.".into()),
+        (!blocked.is_empty()).then(|| {
+            format!("Blocked, since the waiter can't run: {}. `rampmeter doctor` tells what to do.", some_of(blocked))
+        }),
         (!looping.is_empty()).then(|| format!("Crash-looping: {}. `rampmeter why POD` tells why.", some_of(&looping))),
         (caught > 0).then(|| format!("Caught in a stampede: {}. `rampmeter rescue` ends it.", count(caught, "pod"))),
     ];
@@ -86,9 +89,10 @@ fn render(survey: &mut Survey, arguments: &Arguments) -> String {
     let clears_in = queue.iter().map(|queued| queued.hold.expected).max().unwrap_or(0);
     let gates = NodeOutlook { name: "(gated)".into(), is_ready: true, starting: Vec::new(), queue, clears_in };
     let gated = Row::of(&gates, is_counted, has_controller);
+    let blocked: Vec<_> = survey.blocked.iter().filter(|pod| is_counted(pod)).map(full_name).collect();
     if !arguments.output.is_json() {
         rows.splice(0..0, Some(gated).filter(|gated| gated.held() > 0));
-        let notes = notes(survey, &rows);
+        let notes = notes(survey, &rows, &blocked);
         return if notes.is_empty() { table(&rows) } else { format!("{}\n\n{}", table(&rows), notes.join("\n")) };
     }
     let node = |row: &Row| {
@@ -109,6 +113,7 @@ fn render(survey: &mut Survey, arguments: &Arguments) -> String {
     let status = json!({
         "controller": survey.presence.controller,
         "nodes": rows.iter().map(node).collect::<Vec<_>>(),
+        "blockedPods": blocked,
         "gated": {"held": gated.held(), "heldFor": gated.held, "clearsInSeconds": gated.clears_in.map(duration::seconds)},
     });
     if arguments.watch { status.to_string() } else { format!("{status:#}") }

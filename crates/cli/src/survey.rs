@@ -1,6 +1,7 @@
 //! Runs the controller's core inside the command line, on objects that the user may read. It changes nothing, and needs
 //! no running controller.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,9 +11,10 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client};
+use rampmeter_api::{pod, waiter_health};
 use rampmeter_controller::watch::{self, Change, Feed, Watchable};
 use rampmeter_core::rescue::{self, Recent, Seconds};
-use rampmeter_core::{DEFAULT_MAX_WAIT, NodeOutlook, Pacer, QueuedPod};
+use rampmeter_core::{DEFAULT_MAX_WAIT, NodeOutlook, Pacer, PodId, QueuedPod};
 
 use crate::cluster::{self, explain, is_forbidden};
 use crate::presence::Presence;
@@ -21,6 +23,8 @@ const PRESENCE_STANDS: Duration = Duration::from_secs(5);
 
 pub struct Survey {
     pub presence: Presence,
+    /// The pods whose waiter can't be pulled or run.
+    pub blocked: BTreeSet<PodId>,
     presence_read: Instant,
     recent: Recent,
     pacer: Pacer,
@@ -36,7 +40,8 @@ impl Survey {
         let (pacer, pods) = (Pacer::new(DEFAULT_MAX_WAIT), Api::all(client.clone()));
         let (presence, presence_read) = (Presence::read(client).await?, Instant::now());
         let (feed, recent) = (Feed::new(presence.architectures_or_usual()), Recent::default());
-        let mut survey = Self { presence, presence_read, recent, pacer, feed, pods, unread: Vec::new() };
+        let mut survey =
+            Self { presence, blocked: BTreeSet::new(), presence_read, recent, pacer, feed, pods, unread: Vec::new() };
         let on_node = |field| {
             node.map_or_else(ListParams::default, |node| ListParams::default().fields(&format!("{field}={node}")))
         };
@@ -95,6 +100,16 @@ impl Survey {
     pub fn apply(&mut self, change: Change) {
         if let (Change::Pod(event), now) = (&change, self.now()) {
             self.feed.remember(&mut self.recent, now, event);
+            match &**event {
+                Event::Init => self.blocked.clear(),
+                Event::InitApply(pod) | Event::Apply(pod) if waiter_health::blockage(pod).is_some() => {
+                    self.blocked.insert(pod::id(pod));
+                }
+                Event::InitApply(pod) | Event::Apply(pod) | Event::Delete(pod) => {
+                    self.blocked.remove(&pod::id(pod));
+                }
+                Event::InitDone => {}
+            }
         }
         self.feed.drive(&change, &mut self.pacer);
     }

@@ -38,7 +38,7 @@ pub use self::options::{Autoscaling, Kubelets, Options};
 pub use self::webhook::certificate::verify_certificate;
 pub use self::webhook::probe;
 use self::webhook::{admission, certificate, server};
-use self::write::{boosts, disruption, events, missed, permit, profiles, rescue, start_logs, statuses};
+use self::write::{blocked, boosts, disruption, events, missed, permit, profiles, rescue, start_logs, statuses};
 
 /// How long a stopping replica goes on serving, while its address is taken out of the Service.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -64,6 +64,7 @@ pub async fn run(mut config: Config, options: Options, stop: impl Future<Output 
     tasks.spawn(forever(profiles::keep(client.clone(), view.clone(), inputs.clone(), leadership.clone())));
     tasks.spawn(forever(start_logs::keep(client.clone(), view.clone(), leadership.clone())));
     tasks.spawn(forever(permit::keep(client.clone(), view.clone(), leadership.clone())));
+    tasks.spawn(forever(blocked::replace(client.clone(), view.clone(), leadership.clone(), announcer.clone())));
     tasks.spawn(forever(missed::tell(view.clone(), leadership.clone(), announcer.clone())));
     tasks.spawn(forever(usage::poll(client.clone(), view.clone(), inputs.clone())));
     tasks.spawn(forever(watch::follow_all(client.clone(), view.clone(), inputs.clone())));

@@ -60,6 +60,7 @@ pub struct Metrics {
     pub leader: Gauge,
     pub paused: Gauge,
     pub injection_stopped: Gauge,
+    pub blocked: Gauge,
     pub webhook_unreachable: Gauge,
     pub created_unpaced: Gauge,
     pub certificate_expiry: Gauge,
@@ -99,7 +100,8 @@ impl Metrics {
         Self {
             leader: all.plain("leader", "1 on the replica that writes tickets"),
             paused: all.plain("paused", "1 while pacing is paused"),
-            injection_stopped: all.plain("injection_stopped", "1 while the waiter's image fails in a namespace, on a node or everywhere"),
+            injection_stopped: all.plain("injection_stopped", "1 while the waiter's image fails in a namespace or on a node"),
+            blocked: all.plain("blocked_pods", "Pods whose waiter can't be pulled or run. Every replica counts them"),
             webhook_unreachable: all.plain("webhook_unreachable", "1 if the API server failed to call the webhook"),
             created_unpaced: all.plain("unpaced_pods", "Pods that should have got a waiter or gate, and have none"),
             certificate_expiry: all.plain("certificate_expiry_timestamp_seconds", "When the served certificate ends"),

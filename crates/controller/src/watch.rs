@@ -19,6 +19,7 @@ mod view;
 pub(crate) use boosts::Owed;
 pub use feed::{Change, Feed};
 pub(crate) use follow::follow_all;
+pub(crate) use guards::Failure;
 pub(crate) use policies::Stored;
 pub(crate) use profiles::Subject;
 pub(crate) use stream::named;

@@ -1,5 +1,6 @@
 //! What the controller writes to the cluster. Tickets go first, and the other writers wait while a release does.
 
+pub mod blocked;
 pub mod boosts;
 pub mod disruption;
 pub mod events;

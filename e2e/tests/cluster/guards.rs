@@ -1,23 +1,138 @@
 //! The two ways in which the waiter could keep a pod from starting: its image fails, or a policy refuses it.
 
 use std::fs;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rampmeter_e2e::{Cluster, Dist, Image, REGISTRY, wait_for};
-use serde_json::json;
+use rampmeter_e2e::{Cluster, Dist, Image, NODE_NAME, REGISTRY, wait_for, wait_for_value};
+use serde_json::{Value, json};
 
 use crate::lifecycle::an_upgrade_to_a_bad_tag_stops_nothing;
 use crate::on_cluster;
-use crate::operator::{home, refusal};
+use crate::operator::{binary, home, rampmeter, rampmeter_json, refusal};
+use crate::permit::{self, is_by_policy, on_cluster_with_policies};
 use crate::replicas;
-use crate::tenant::{TIMEOUT, Tenant, is_ready, light, waiter};
+use crate::tenant::{TIMEOUT, Tenant, is_ready, is_running, light, waiter, waiter_state};
+
+const KNOWN_IMAGES: &str = "object.spec.?initContainers.orValue([]).all(c, c.image.contains('slowstart'))";
 
 #[test]
-#[ignore = "slow"]
-fn injection_stops_while_the_node_cannot_pull_the_image() -> Result<()> {
-    // Nothing serves the registry.
-    on_cluster(|cluster| stops_and_resumes(cluster, &format!("{REGISTRY}/rampmeter:typo"), "Pull"))
+fn blocked_pods_are_replaced_or_named_and_no_tenant_stops_injection_for_another() -> Result<()> {
+    on_cluster_with_policies(|cluster| {
+        cluster.install_chart(&[])?;
+        let (shop, night) = (Tenant::paced(cluster, "shop")?, Tenant::paced(cluster, "night")?);
+        cluster.apply(&night.light_pod("daytime"))?;
+        let forgers = [Tenant::paced(cluster, "forger-a")?, Tenant::paced(cluster, "forger-b")?];
+        starved_copies_stop_nothing(&forgers)?;
+        wait_for("a permit", TIMEOUT, || Ok(permit::spec(cluster)?["namespaces"]["night"].is_object()))?;
+
+        // Nothing serves the registry.
+        cluster.upgrade_chart(&[&format!("waiter.image={REGISTRY}/rampmeter:gone")])?;
+        replicas::settle_at(cluster, 2)?;
+        for tenant in forgers {
+            let mut pod = tenant.light_pod("bad-secret");
+            pod["spec"]["imagePullSecrets"] = json!([{"name": "bad"}]);
+            cluster.apply(&pod)?;
+        }
+        forgers.iter().try_for_each(|tenant| tenant.until_event("WaiterFailed", "bad-secret").map(drop))?;
+        assert!(shop.would_inject(&shop.light_pod("next"))? && permit::spec(cluster)?["doubtedSince"].is_null());
+        a_pull_that_fails_once_costs_no_pod(Tenant::paced(cluster, "flaky")?)?;
+
+        // Each pod is to have its waiter before the first of them fails.
+        cluster.kubectl(&["cordon", NODE_NAME])?;
+        let kinds = ["Deployment", "StatefulSet", "ReplicationController", "Job"];
+        shop.create_all(&kinds.map(|kind| workload(shop, kind)))?;
+        cluster.apply(&shop.light_pod("bare"))?;
+        kinds
+            .iter()
+            .try_for_each(|kind| shop.until(&kind.to_lowercase(), "to exist", |pod| waiter(pod).is_some()).map(drop))?;
+        replicas::settle_at(cluster, 0)?;
+        permit::change(cluster, json!({"image": format!("{REGISTRY}/rampmeter:earlier")}))?;
+        wait_for("the policy", TIMEOUT, || {
+            Ok(cluster.dry_run(&night.light_pod("next"))?.to_string().contains(":earlier"))
+        })?;
+        night.deploy(&light("early"))?;
+        night.until("early", "to get the policy's waiter", is_by_policy)?;
+        cluster.kubectl(&["uncordon", NODE_NAME])?;
+        cluster.scale_replicas(2)?;
+
+        let replaced = kinds.map(|kind| (shop, kind.to_lowercase())).into_iter().chain([(night, "early".into())]);
+        let replaced: Vec<_> = replaced.collect();
+        wait_for("every replacement to run with no waiter", Duration::from_secs(120), || {
+            Ok(replaced
+                .iter()
+                .all(|(tenant, name)| tenant.pod(name).is_ok_and(|pod| is_running(&pod) && waiter(&pod).is_none())))
+        })?;
+        assert_eq!(cluster.get(&["job", "job", "--namespace=shop"])?["status"]["failed"], Value::Null);
+        a_bare_pod_is_named_and_never_said_to_be_free(shop)
+    })
+}
+
+fn workload(tenant: Tenant, kind: &str) -> Value {
+    let name = kind.to_lowercase();
+    let labels = json!({"app": name});
+    let mut spec = json!({"template": {"metadata": {"labels": labels}, "spec": light(&name).pod_spec()}});
+    let version = match kind {
+        "Job" => {
+            (spec["backoffLimit"], spec["template"]["spec"]["restartPolicy"]) = (0.into(), "Never".into());
+            "batch/v1"
+        }
+        "ReplicationController" => "v1",
+        _ => {
+            spec["selector"] = json!({"matchLabels": labels});
+            "apps/v1"
+        }
+    };
+    if kind == "StatefulSet" {
+        spec["serviceName"] = "none".into();
+    }
+    json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "namespace": tenant.namespace}, "spec": spec})
+}
+
+fn starved_copies_stop_nothing(forgers: &[Tenant]) -> Result<()> {
+    for tenant in forgers {
+        let mut pod = tenant.light_pod("copy");
+        pod["spec"] = tenant.cluster.dry_run(&pod)?["spec"].take();
+        pod["spec"]["initContainers"][0]["resources"] = json!({"limits": {"memory": "1Mi"}});
+        tenant.cluster.apply(&pod)?;
+    }
+    let has_failed = |pod: &Value| {
+        let state = waiter_state(pod);
+        state["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0)
+            || state["waiting"]["message"].is_string()
+    };
+    forgers.iter().try_for_each(|tenant| tenant.until("copy", "to fail", has_failed).map(drop))?;
+    for tenant in forgers {
+        assert!(tenant.would_inject(&tenant.light_pod("next"))?);
+        tenant.kubectl(&["delete", "pod", "copy", "--wait=false"])?;
+    }
+    Ok(())
+}
+
+fn a_pull_that_fails_once_costs_no_pod(flaky: Tenant) -> Result<()> {
+    let (cluster, image) = (flaky.cluster, format!("{REGISTRY}/rampmeter:late"));
+    let mut deployment = workload(flaky, "Deployment");
+    let spec = &mut deployment["spec"]["template"]["spec"];
+    *spec = cluster.dry_run(&flaky.light_pod("web"))?["spec"].take();
+    spec["initContainers"][0]["image"] = image.as_str().into();
+    cluster.apply(&deployment)?;
+    flaky.until_event("WaiterFailed", "deployment")?;
+    cluster.import_image(&image, &Image::of_program(&Dist::build()?.binary, &[])?)
+}
+
+fn a_bare_pod_is_named_and_never_said_to_be_free(shop: Tenant) -> Result<()> {
+    let cluster = shop.cluster;
+    let flaky = Tenant { cluster, namespace: "flaky" };
+    assert!(is_running(&flaky.pod("deployment")?) && flaky.events("Replaced")?.is_empty());
+    assert!(shop.until_event("WaiterFailed", "bare")?.contains("It stays blocked"));
+    assert_eq!(rampmeter_json(cluster, &["status", "-n", "shop"])?["blockedPods"], json!(["shop/bare"]));
+    let doctor = cluster.command(&binary()?).args(["doctor", "-n", "shop"]).output()?;
+    assert!(!doctor.status.success() && String::from_utf8(doctor.stdout)?.contains("can't run in bare"));
+    for arguments in [&["release", "bare", "-n", "shop"][..], &["release", "--all"], &["pause"]] {
+        let words = refusal(rampmeter(cluster, arguments))?;
+        assert!(words.contains("pod/bare in shop is blocked") && !words.contains("Pacing is off"), "{words}");
+    }
+    Ok(())
 }
 
 #[test]
@@ -46,7 +161,7 @@ fn stops_and_resumes(cluster: &Cluster, image: &str, cause: &str) -> Result<()> 
     println!("stopped after {:.1?}: {alarm}", began.elapsed());
     assert!([image, "shop/caught", cause].iter().all(|words| alarm.contains(words)), "{alarm}");
     let advice = shop.until_event("WaiterFailed", "caught")?;
-    assert!(advice.contains("delete it"), "{advice}");
+    assert!(advice.contains("delete it and create it again"), "{advice}");
     assert!(waiter(&cluster.apply(&shop.light_pod("spared"))?).is_none());
     shop.until("spared", "to be Ready", is_ready)?;
     assert!(home(cluster).events("InjectionResumed")?.is_empty());
@@ -87,9 +202,11 @@ fn a_fault_stops_injection_only_as_widely_as_it_reaches() -> Result<()> {
         cluster.install_chart(&["waiter.pullSecrets={registry}"])?;
         let bystander = Tenant::paced(cluster, "bystander")?;
         a_mirror_stops_its_namespace(cluster)?;
-        a_service_account_that_refuses_our_secret_stops_its_namespace(cluster)?;
+        a_service_account_that_refuses_our_secret_gets_no_waiter(cluster)?;
         a_missing_priority_class_stops_nothing(cluster)?;
-        a_policy_that_refuses_the_waiter_stops_its_namespace(cluster)?;
+        a_policy_that_refuses_the_waiter_spares_the_workload(cluster)?;
+        a_bare_pod_that_is_refused_gets_in_on_a_later_try(cluster)?;
+        a_full_quota_spares_no_other_pod(cluster)?;
         an_upgrade_to_a_bad_tag_stops_nothing(cluster, bystander.namespace)
     })
 }
@@ -106,7 +223,7 @@ fn a_mirror_stops_its_namespace(cluster: &Cluster) -> Result<()> {
     mirrored.until_injecting(false)
 }
 
-fn a_service_account_that_refuses_our_secret_stops_its_namespace(cluster: &Cluster) -> Result<()> {
+fn a_service_account_that_refuses_our_secret_gets_no_waiter(cluster: &Cluster) -> Result<()> {
     let strict = Tenant::paced(cluster, "strict")?;
     strict.kubectl(&["annotate", "serviceaccount", "default", "kubernetes.io/enforce-mountable-secrets=true"])?;
     wait_for("our secret to be refused", TIMEOUT, || Ok(cluster.dry_run(&strict.light_pod("dry-run")).is_err()))?;
@@ -128,25 +245,59 @@ fn a_missing_priority_class_stops_nothing(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-fn a_policy_that_refuses_the_waiter_stops_its_namespace(cluster: &Cluster) -> Result<()> {
-    const KNOWN_IMAGES: &str = "object.spec.?initContainers.orValue([]).all(c, c.image.contains('slowstart'))";
+fn a_bare_pod_that_is_refused_gets_in_on_a_later_try(cluster: &Cluster) -> Result<()> {
+    let picky = Tenant::paced(cluster, "picky")?;
+    demand(picky, "!object.metadata.?annotations.orValue({}).exists(key, key.contains('rampmeter'))", "not here")?;
+    assert!(refusal(cluster.apply(&picky.light_pod("first")))?.contains("not here"), "a dry run counted as a try");
+    // Each of the two replicas may have to lose a pod.
+    let admitted = (0..2).find_map(|_| cluster.apply(&picky.light_pod("first")).ok());
+    assert!(admitted.is_some_and(|pod| waiter(&pod).is_none()));
+    picky.until_event("InjectionRefused", "first")?;
+
+    // Only the namespace's own template shows the refusal, since doctor's plain pods lack a label.
+    let renamed = Tenant::paced(cluster, "renamed")?;
+    let has_label = "(!object.metadata.name.startsWith('doctor-') || 'app' in object.metadata.?labels.orValue({}))";
+    let mut asleep = workload(renamed, "StatefulSet");
+    asleep["spec"]["replicas"] = 0.into();
+    cluster.apply(&asleep)?;
+    demand(renamed, &format!("{KNOWN_IMAGES} && {has_label}"), "unknown image")?;
+    let doctor = cluster.command(&binary()?).args(["doctor", "-ojson", "-n", renamed.namespace]).output()?;
+    assert!(String::from_utf8(doctor.stdout)?.contains("A pod is refused with the waiter"));
+    let mut names = (0..).map(|number| format!("try-{number}"));
+    wait_for_value("a try to get in", TIMEOUT, || {
+        Ok(names.next().and_then(|name| cluster.apply(&renamed.light_pod(&name)).ok()))
+    })?;
+    renamed.until_event("InjectionRefused", "try-").map(drop)
+}
+
+fn a_full_quota_spares_no_other_pod(cluster: &Cluster) -> Result<()> {
+    let full = Tenant::paced(cluster, "full")?;
+    full.kubectl(&["create", "quota", "none", "--hard=pods=0"])?;
+    wait_for("the quota", TIMEOUT, || Ok(cluster.dry_run(&full.light_pod("dry-run")).is_err()))?;
+    full.deploy(&light("web"))?;
+    (0..3).try_for_each(|_| refusal(cluster.apply(&full.light_pod("bare"))).map(drop))?;
+    full.until_event("FailedCreate", "web")?;
+    full.kubectl(&["delete", "quota", "none"])?;
+    assert!(waiter(&full.until("web", "to be created", |_| true)?).is_some());
+    assert!(full.would_inject(&full.light_pod("next"))? && full.events("InjectionRefused")?.is_empty());
+    Ok(())
+}
+
+fn a_policy_that_refuses_the_waiter_spares_the_workload(cluster: &Cluster) -> Result<()> {
     let sloppy = Tenant::paced(cluster, "sloppy")?;
     demand(sloppy, "'team' in object.metadata.?labels.orValue({})", "a pod needs a team")?;
     sloppy.deploy(&light("teamless"))?;
     sloppy.until_event("FailedCreate", "teamless")?;
 
-    for (namespace, message) in [("named", r#"container "rampmeter" has an unknown image"#), ("vague", "not here")] {
-        let tenant = Tenant::paced(cluster, namespace)?;
-        demand(tenant, KNOWN_IMAGES, message)?;
-        let began = Instant::now();
-        tenant.deploy(&light("web"))?;
-        let explanation = tenant.until_event("InjectionRefused", "web")?;
-        assert!(explanation.contains(message) && explanation.contains(namespace), "{explanation}");
-        assert!(waiter(&tenant.until("web", "to be Ready", is_ready)?).is_none());
-        println!("{namespace}: Ready after {:.1?}", began.elapsed());
-        // A bare pod makes no Event, and so relies on what the Deployment has shown.
-        tenant.until_injecting(false)?;
-    }
+    let (namespace, message) = ("vague", "not here");
+    let tenant = Tenant::paced(cluster, namespace)?;
+    demand(tenant, KNOWN_IMAGES, message)?;
+    let began = Instant::now();
+    tenant.deploy(&light("web"))?;
+    let explanation = tenant.until_event("InjectionRefused", "web")?;
+    assert!(explanation.contains(message) && explanation.contains(namespace), "{explanation}");
+    assert!(waiter(&tenant.until("web", "to be Ready", is_ready)?).is_none());
+    println!("{namespace}: Ready after {:.1?}", began.elapsed());
 
     let mut compliant = sloppy.light_pod("compliant");
     compliant["metadata"]["labels"] = json!({"team": "shop"});

@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 use rampmeter_e2e::{Cluster, wait_for};
 use serde_json::{Value, json};
 
-use crate::as_root;
-use crate::operator::{home, refusal};
+use crate::operator::{binary, home, refusal};
 use crate::tenant::{TICKET, TIMEOUT, Tenant, ticket};
+use crate::{as_root, permit};
 
 const AS_CONTROLLER: &str = "--as=system:serviceaccount:rampmeter:rampmeter";
 
@@ -24,6 +24,8 @@ fn the_controller_may_write_a_ticket_and_nothing_else_of_a_pod() -> Result<()> {
 
             the_policy_narrows_patches(shop)?;
             the_policy_narrows_secrets(home(cluster))?;
+            the_policy_narrows_deletes(shop)?;
+            a_pause_that_cannot_reach_the_permit_fails(cluster)?;
             rbac_grants_no_more(shop)
         })
     })
@@ -73,6 +75,61 @@ fn the_policy_narrows_patches(shop: Tenant) -> Result<()> {
     patch("web", &image, &[]).map(drop)
 }
 
+fn the_policy_narrows_deletes(shop: Tenant) -> Result<()> {
+    const TRACKING: &str = "batch.kubernetes.io/job-tracking";
+    // The garbage collector leaves a pod alone whose owner it can't look up.
+    let owner = json!({"apiVersion": "example.test/v1", "kind": "Job", "name": "job", "uid": "1", "controller": true});
+    let (ran, waits) = (json!({"terminated": {"exitCode": 255}}), json!({"waiting": {"reason": "PodInitializing"}}));
+    for (name, verb, is_owned, app, may) in [
+        ("blocked", "wait", true, json!({"state": waits}), true),
+        ("ownerless", "wait", false, json!({"state": waits}), false),
+        ("not-ours", "other", true, json!({"state": waits}), false),
+        ("running", "wait", true, json!({"state": {"running": {}}}), false),
+        ("rebooted", "wait", true, json!({"state": waits, "lastState": ran}), false),
+    ] {
+        let (mut pod, mut app) = (shop.light_pod(name), app);
+        pod["spec"]["initContainers"] = json!([{"name": "rampmeter", "image": "rampmeter:1", "args": [verb]}]);
+        pod["metadata"]["ownerReferences"] = json!(Vec::from_iter(is_owned.then_some(&owner)));
+        pod["metadata"]["finalizers"] = json!([TRACKING, "example.test/stay"]);
+        shop.cluster.apply(&pod)?;
+        app["name"] = "app".into();
+        let status = json!({"status": {"containerStatuses": [app]}}).to_string();
+        shop.kubectl(&["patch", "pod", name, "--subresource=status", "--type=merge", "--patch", &status])?;
+
+        let keep = |finalizer: &str| {
+            let patch = json!({"metadata": {"finalizers": [finalizer]}}).to_string();
+            shop.kubectl(&["patch", "pod", name, "--type=merge", "--patch", &patch, "--dry-run=server", AS_CONTROLLER])
+        };
+        assert!(refusal(keep(TRACKING))?.contains("finalizers"), "{name}");
+        for outcome in
+            [keep("example.test/stay"), shop.kubectl(&["delete", "pod", name, "--wait=false", AS_CONTROLLER])]
+        {
+            match may {
+                true => drop(outcome?),
+                false => assert!(refusal(outcome)?.contains("rampmeter may"), "{name}"),
+            }
+        }
+    }
+    Ok(())
+}
+
+fn a_pause_that_cannot_reach_the_permit_fails(cluster: &Cluster) -> Result<()> {
+    permit::grant(cluster, &["shop".into()])?;
+    let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "frozen"}, "spec": spec});
+    let permits = json!({"apiGroups": ["rampmeter.dev"], "apiVersions": ["*"], "resources": ["injectionpermits"], "operations": ["UPDATE"]});
+    let policy = json!({"matchConstraints": {"resourceRules": [permits]}, "validations": [{"expression": "false"}]});
+    cluster.apply(&object("ValidatingAdmissionPolicy", policy))?;
+    cluster.apply(&object(
+        "ValidatingAdmissionPolicyBinding",
+        json!({"policyName": "frozen", "validationActions": ["Deny"]}),
+    ))?;
+    wait_for("the permit to be frozen", TIMEOUT, || Ok(permit::change(cluster, json!({"paused": false})).is_err()))?;
+    let pause = cluster.command(&binary()?).arg("pause").output()?;
+    assert!(!pause.status.success() && !String::from_utf8(pause.stdout)?.contains("Pacing is off"));
+    assert!(String::from_utf8(pause.stderr)?.contains("the InjectionPermit could not be changed"));
+    Ok(())
+}
+
 fn the_policy_narrows_secrets(home: Tenant) -> Result<()> {
     let create = |name: &str| home.kubectl(&["create", "secret", "generic", name, AS_CONTROLLER]);
     let message = refusal(create("other"))?;
@@ -92,7 +149,7 @@ fn rbac_grants_no_more(shop: Tenant) -> Result<()> {
     for (namespace, request) in [
         ("shop", "create pods"),
         ("rampmeter", "create pods"),
-        ("shop", "delete pods"),
+        ("shop", "deletecollection pods"),
         ("shop", "create pods --subresource=exec"),
         ("shop", "create pods --subresource=eviction"),
         ("shop", "patch pods --subresource=resize"),

@@ -15,7 +15,7 @@ use crate::quantity::Amount;
 use crate::resources::ResourceList;
 
 /// Mostly for the container runtime, which sets the container up inside its cgroup.
-pub(super) const MEMORY: &str = "32Mi";
+pub(crate) const MEMORY: &str = "32Mi";
 const NOBODY: i64 = 65532;
 /// Runtime classes whose containers see the node's own `/proc/stat`. Any other may be a sandbox or a VM.
 const PLAIN_RUNTIMES: [&str; 4] = ["runc", "crun", "youki", "nvidia"];

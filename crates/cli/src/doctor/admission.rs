@@ -44,7 +44,8 @@ pub async fn check(client: &Client, survey: &Survey) -> Read<Vec<Finding>> {
     let trials = stream::iter(names).map(|name| async move {
         let (pods, dry_run) =
             (Api::namespaced(client.clone(), name), PostParams { dry_run: true, field_manager: None });
-        (name, try_all(Samples::of(survey, name), async |pod| pods.create(&dry_run, pod).await).await)
+        let samples = Samples::of(survey, name, samples::of_jobs(client, name).await);
+        (name, try_all(samples, async |pod| pods.create(&dry_run, pod).await).await)
     });
     Ok(judge(survey, trials.buffered(NAMESPACES_AT_ONCE).collect().await))
 }
@@ -105,10 +106,10 @@ fn judge(survey: &Survey, outcomes: Vec<(&str, Outcome)>) -> Vec<Finding> {
                 format!("A pod is refused with the waiter, and admitted without it: {words}"),
                 format!("Let that policy allow the init container rampmeter, or take {PACING} off the namespace."),
             ))),
-            Outcome::Refused(words) => findings.push(about(
-                Check::Admission
-                    .skipped(format!("The dry runs show nothing, since a plain pod is refused too: {words}")),
-            )),
+            Outcome::Refused(words) => findings.push(about(Check::Admission.warning(
+                format!("It is not known whether paced pods are admitted, since each sample is refused unpaced too: {words}"),
+                "Run this again once the namespace has a workload or a pod that its policies admit.",
+            ))),
         }
     }
     if !not_injected.is_empty() {

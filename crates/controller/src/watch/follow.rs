@@ -135,9 +135,9 @@ fn node_changed(cluster: &mut Cluster, event: Event<Node>, options: &Options) ->
 
 fn pod_changed(cluster: &mut Cluster, event: Event<Pod>, options: &Options) -> Vec<Input> {
     let news = cluster.feed.pod_changed(&event);
+    cluster.guards.pod_event(&event, &cluster.feed);
     count_missed(cluster, &event, options);
     cluster.starts.pod_event(&event, &cluster.feed);
-    cluster.guards.pod_event(&event);
     let facts = if let News::Pod(_, facts) = &news { Some(&**facts) } else { None };
     cluster.boosts.pod_event(&event, facts, &cluster.feed);
     if options.rescue {

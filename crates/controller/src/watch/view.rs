@@ -8,6 +8,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use rampmeter_api::inject::Minimums;
 use rampmeter_api::node::ForeignNode;
+use rampmeter_core::HoldAt;
 use rampmeter_core::rescue::Recent;
 use tokio::sync::watch as signal;
 
@@ -56,9 +57,9 @@ impl Cluster {
         !self.open_nodes.is_empty() && self.feed.nodes.in_namespace("").nth(1).is_some()
     }
 
-    /// Call it last: it may spend a trial on this pod.
-    pub fn guards_admit(&mut self, namespace: &str, pod: &Pod) -> bool {
-        self.guards.admit(&self.feed, namespace, pod)
+    /// Call it last: the guards expect a pod that they admit to appear.
+    pub fn guards_admit(&mut self, namespace: &str, pod: &Pod, hold_at: HoldAt, is_dry_run: bool) -> bool {
+        self.guards.may_hold(&self.feed, namespace, pod, hold_at) && self.guards.may_change(namespace, pod, is_dry_run)
     }
 
     /// Whether a new pod there would be paced, unless it is itself exempt.

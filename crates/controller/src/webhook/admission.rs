@@ -15,7 +15,7 @@ use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview
 use rampmeter_api::inject::{Exemption, Surroundings, edit, hold_at, inject, patched};
 use rampmeter_api::names::PROBE;
 use rampmeter_api::{boost, by_policy, pod, shield, steer};
-use rampmeter_core::{HoldAt, Millis, SECOND, Terms};
+use rampmeter_core::{Millis, SECOND, Terms};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
@@ -115,11 +115,8 @@ impl Injector {
             hold_at: hold_at(pod, terms.hold_at()),
         };
         let mut patch = inject(pod, &around)?;
-        let is_admitted = match around.hold_at {
-            HoldAt::Node => pod::waiter(pod).is_some() || self.view.lock().guards_admit(namespace, pod),
-            HoldAt::Scheduling => pod::is_gated(pod) || self.view.lock().guards.admit_gate(namespace, pod),
-        };
-        if !is_admitted {
+        let is_repeat = pod::waiter(pod).is_some() || pod::is_gated(pod);
+        if !is_repeat && !self.view.lock().guards_admit(namespace, pod, around.hold_at, is_dry_run) {
             return Err(NoWaiter::Guarded);
         }
         if terms.boost().is_some() || terms.asks_for_shield() {

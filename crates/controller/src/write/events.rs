@@ -16,11 +16,12 @@ use crate::watch::View;
 
 const SPACING: Millis = 20;
 
-/// Every replica sees the same things, and only the leader tells of them.
+/// Every replica sees the same things, and only the leader tells of them. But a refusal may be known only to the
+/// replica whose webhook was called.
 pub async fn write(client: Client, mut events: mpsc::Receiver<Event>, view: Arc<View>, leadership: Leadership) {
     let mut backoff = Backoff::new(SECOND, 30 * SECOND);
     while let Some(event) = events.recv().await {
-        if !leadership.may_write() {
+        if !leadership.may_write() && event.reason.as_deref() != Some("InjectionRefused") {
             continue;
         }
         view.releases_first().await;

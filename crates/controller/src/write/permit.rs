@@ -32,14 +32,12 @@ fn wanted(view: &View, last: Option<&InjectionPermitSpec>) -> Option<InjectionPe
         terms: Terms::of_any_pod(cluster.feed.policies.usable(), &facts.labels),
         minimums: cluster.minimums.in_namespace(name).collect(),
     });
-    let has_successor = cluster.guards.has_any_sighting();
-    let is_last_image_failing = !has_successor && last.is_some_and(|last| cluster.guards.has_failed(&last.image));
     let evidence = Evidence {
         now: jiff::Timestamp::now(),
         image: &view.options.image,
         max_wait: view.options.max_wait,
         is_paused: cluster.paused == Some(true),
-        is_guarded: cluster.guards.stops_across_namespaces() || is_last_image_failing,
+        is_guarded: cluster.guards.stops_across_namespaces(),
         foreign_nodes: &cluster.foreign_nodes,
         namespaces: namespaces.collect(),
     };

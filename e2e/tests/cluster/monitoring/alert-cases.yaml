@@ -54,6 +54,15 @@ tests:
       - {expr: *firing, eval_time: 4m, exp_samples: [{labels: '{alertname="RampmeterInjectionStopped"}', value: 1}]}
       - {expr: *firing, eval_time: 12m, exp_samples: []}
 
+  - name: blocked pods are replaced, and later one stays
+    interval: 1m
+    input_series:
+      - *leader
+      - {series: rampmeter_blocked_pods, values: 3 0x8 1x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="RampmeterPodsBlocked"}', value: 1}]}
+
   - name: admission policies refuse the waiter and the tickets
     interval: 1m
     input_series:

@@ -1,12 +1,16 @@
 //! The pods to try in a namespace. Its own come first, since they already meet its rules.
 
-use k8s_openapi::api::core::v1::{Affinity, Pod, PodTemplateSpec};
-use kube::api::ObjectMeta;
-use rampmeter_api::pod::has_opted_out;
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::batch::v1::{CronJob, Job};
+use k8s_openapi::api::core::v1::{Affinity, PersistentVolumeClaimVolumeSource, Pod, PodSpec, PodTemplateSpec, Volume};
+use kube::api::{ListParams, ObjectMeta};
+use kube::{Client, ResourceExt};
+use rampmeter_api::pod::{has_opted_out, is_paced};
 use serde_json::{Value, json};
 
-use crate::doctor::survey::{Survey, namespace_of};
+use crate::doctor::survey::{Survey, list_in, namespace_of};
 
+/// Of each kind.
 const OWN_TEMPLATES: usize = 3;
 /// Never pulled.
 const ANY_IMAGE: &str = "registry.k8s.io/pause:3.10";
@@ -23,16 +27,54 @@ pub struct Samples {
 }
 
 impl Samples {
-    pub fn of(survey: &Survey, namespace: &str) -> Self {
+    pub fn of(survey: &Survey, namespace: &str, jobs: Vec<PodTemplateSpec>) -> Self {
         let deployments = survey.deployments.iter().flatten().filter(|own| namespace_of(*own) == namespace);
-        let own = deployments.filter_map(|own| Some(pod(own.spec.as_ref()?.template.clone())));
+        let stateful_sets = survey.stateful_sets.iter().flatten().filter(|own| namespace_of(*own) == namespace);
+        let pods = survey.pods.iter().flatten().filter(|own| namespace_of(*own) == namespace);
+        let own = [
+            first_few(deployments.filter_map(|own| Some(own.spec.as_ref()?.template.clone()))),
+            first_few(stateful_sets.filter_map(with_claims)),
+            first_few(jobs.into_iter()),
+            first_few(pods.map(as_template)),
+        ];
         let size = json!({"cpu": "100m", "memory": "128Mi"});
         Self {
-            own: own.filter(|pod| !has_opted_out(pod)).take(OWN_TEMPLATES).collect(),
+            own: own.concat(),
             plain: [json!({}), json!({"requests": size, "limits": size})]
                 .map(|size| pod(plain(survey, namespace, size))),
         }
     }
+}
+
+/// The templates of the CronJobs and Jobs that the user may list.
+pub async fn of_jobs(client: &Client, namespace: &str) -> Vec<PodTemplateSpec> {
+    let cron_jobs = list_in::<CronJob>(client, Some(namespace), ListParams::default()).await.unwrap_or_default();
+    let jobs = list_in::<Job>(client, Some(namespace), ListParams::default()).await.unwrap_or_default();
+    let scheduled = cron_jobs.into_iter().filter_map(|own| own.spec?.job_template.spec);
+    scheduled.chain(jobs.into_iter().filter_map(|own| own.spec)).map(|job| job.template).collect()
+}
+
+fn first_few(templates: impl Iterator<Item = PodTemplateSpec>) -> Vec<Pod> {
+    templates.map(pod).filter(|pod| !has_opted_out(pod) && !is_paced(pod)).take(OWN_TEMPLATES).collect()
+}
+
+/// Its containers mount volumes that only its controller adds.
+fn with_claims(set: &StatefulSet) -> Option<PodTemplateSpec> {
+    let spec = set.spec.as_ref()?;
+    let mut template = spec.template.clone();
+    let volumes = template.spec.as_mut()?.volumes.get_or_insert_default();
+    for name in spec.volume_claim_templates.iter().flatten().map(ResourceExt::name_any) {
+        let claim = PersistentVolumeClaimVolumeSource { claim_name: name.clone(), read_only: None };
+        volumes.retain(|volume| volume.name != name);
+        volumes.push(Volume { name, persistent_volume_claim: Some(claim), ..Default::default() });
+    }
+    Some(template)
+}
+
+/// A pod that a tool has made is the only record of that tool's template.
+fn as_template(pod: &Pod) -> PodTemplateSpec {
+    let spec = pod.spec.clone().map(|spec| PodSpec { node_name: None, ephemeral_containers: None, ..spec });
+    PodTemplateSpec { metadata: Some(pod.metadata.clone()), spec }
 }
 
 fn pod(template: PodTemplateSpec) -> Pod {
