@@ -131,6 +131,7 @@ networkPolicy:
 
 admissionPolicy:
   # Adds a ValidatingAdmissionPolicy that lets the controller change only its own fields of a pod.
+  # Only with it may the controller delete the pods that their waiter blocks.
   # In the output of `helm template`, a second one keeps kubectl from deleting the CRDs of your policies and profiles.
   enabled: true
 
