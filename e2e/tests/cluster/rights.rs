@@ -101,13 +101,15 @@ fn the_policy_narrows_deletes(shop: Tenant) -> Result<()> {
             shop.kubectl(&["patch", "pod", name, "--type=merge", "--patch", &patch, "--dry-run=server", AS_CONTROLLER])
         };
         assert!(refusal(keep(TRACKING))?.contains("finalizers"), "{name}");
-        for outcome in
-            [keep("example.test/stay"), shop.kubectl(&["delete", "pod", name, "--wait=false", AS_CONTROLLER])]
-        {
-            match may {
-                true => drop(outcome?),
-                false => assert!(refusal(outcome)?.contains("rampmeter may"), "{name}"),
-            }
+        let untracked = keep("example.test/stay");
+        // The Job controller takes its finalizer off a pod that has no Job.
+        if shop.pod(name)?["metadata"]["finalizers"][0] == TRACKING {
+            assert_eq!(untracked.is_ok(), may, "{name}: {untracked:?}");
+        }
+        let deleted = shop.kubectl(&["delete", "pod", name, "--wait=false", AS_CONTROLLER]);
+        match may {
+            true => drop(deleted?),
+            false => assert!(refusal(deleted)?.contains("rampmeter may delete only"), "{name}"),
         }
     }
     Ok(())
