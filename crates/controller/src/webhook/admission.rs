@@ -15,7 +15,7 @@ use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview
 use rampmeter_api::inject::{Exemption, Surroundings, edit, hold_at, inject, patched};
 use rampmeter_api::names::PROBE;
 use rampmeter_api::{boost, by_policy, cheap, pod, probes, shield, steer};
-use rampmeter_core::{HoldAt, Millis, SECOND, Terms};
+use rampmeter_core::{Millis, SECOND, Terms};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
@@ -85,7 +85,7 @@ impl Injector {
         recent.len() - 1
     }
 
-    /// `is_new` is false for a pod that was admitted before, and so has been counted and steered.
+    /// `is_new` is false for a pod that was admitted before, and so has passed the guards, and been counted and steered.
     async fn patch(&self, namespace: &str, pod: &Pod, is_new: bool, is_dry_run: bool) -> Result<Patch, NoWaiter> {
         let options = &self.view.options;
         if namespace == options.namespace {
@@ -120,14 +120,7 @@ impl Injector {
             habits,
         };
         let mut patch = inject(pod, &around)?;
-        let is_cheap = habits.is_cheap && patched(pod, &patch).is_some_and(|pod| cheap::is_marked(&pod));
-        let is_admitted = match around.hold_at {
-            // It can't show whether a waiter works, so it must not use up a guard's trial.
-            HoldAt::Node if is_cheap => !self.view.lock().guards.explains(namespace, pod),
-            HoldAt::Node => pod::waiter(pod).is_some() || self.view.lock().guards_admit(namespace, pod),
-            HoldAt::Scheduling => pod::is_gated(pod) || self.view.lock().guards.admit_gate(namespace, pod),
-        };
-        if !is_admitted {
+        if is_new && !self.view.lock().guards_admit(namespace, pod, around.hold_at, is_dry_run) {
             return Err(NoWaiter::Guarded);
         }
         if terms.boost().is_some() || terms.asks_for_shield() {
@@ -211,12 +204,11 @@ async fn pod_created(State(injector): State<Arc<Injector>>, Json(review): Json<V
         Ok(mut pod) => {
             whole_patch = by_policy::undo(&mut pod);
             let is_repeat = pod::waiter(&pod).is_some() || pod::is_gated(&pod) || cheap::is_marked(&pod);
-            let is_new = !pod::is_paced(&pod);
             let undo_all = |pod: &mut Pod| {
                 [boost::undo, shield::undo, probes::undo, cheap::undo].iter().for_each(|undo| undo(pod))
             };
             whole_patch.0.extend(edit(&mut pod, undo_all).0);
-            (is_repeat, injector.patch(namespace, &pod, is_new, request.dry_run).await)
+            (is_repeat, injector.patch(namespace, &pod, !is_repeat, request.dry_run).await)
         }
         Err(error) => (false, Err(error.into())),
     };
