@@ -37,6 +37,8 @@ pub(crate) struct Picture {
     pub queue: Vec<Candidate>,
     /// The CPU time that all queued pods need, those left out too. It is infinite while more may still arrive.
     pub backlog: f64,
+    /// How much later than usual a released pod may begin, since the kubelet is setting up others.
+    pub congestion: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +66,7 @@ pub(crate) enum Verdict {
 }
 
 /// One verdict for each pod of the queue.
-pub(crate) fn admit(Picture { cpu, jobs, queue, backlog }: &Picture) -> Vec<Verdict> {
+pub(crate) fn admit(Picture { cpu, jobs, queue, backlog, congestion }: &Picture) -> Vec<Verdict> {
     let (mut jobs, mut refused) = (jobs.clone(), Vec::new());
     let mut timeline = timeline(cpu, &jobs);
     let first_work = jobs.iter().chain(queue.iter().map(|pod| &pod.job)).map(|job| job.begins).reduce(f64::min);
@@ -72,7 +74,7 @@ pub(crate) fn admit(Picture { cpu, jobs, queue, backlog }: &Picture) -> Vec<Verd
     let (mut waiting_priority, mut may_give_ticket) = (None, queue.iter().all(|pod| !pod.has_idle_ticket));
     let judge = |pod: &Candidate| {
         let job = pod.job;
-        let turn = timeline.place(&occupying(cpu, job)) - job.begins - RESERVE;
+        let turn = timeline.place(&occupying(cpu, job)) - job.begins - RESERVE - congestion;
         let may_pass = Some(pod.priority) >= waiting_priority;
         let is_early = may_pass && (is_quick_beside(cpu, &jobs, job) || would_straggle(cpu, job, turn, span));
         let goes = (turn <= 0.0 || is_early).then_some(Reason::Room).or(pod.overdue);

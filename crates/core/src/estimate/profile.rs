@@ -19,7 +19,7 @@ pub(super) const UNMETERED: Millis = 2 * COUNTER_PERIOD;
 const READY_LAG: f64 = 1500.0;
 /// Measured: a kubelet gets through about two pods with waiters in a second. A node finishes starts that need it for
 /// less than this as fast as they can come, and a full node of them fits into the minute that longer probes add.
-const WAITER_COST: f64 = 500.0;
+pub(crate) const WAITER_COST: f64 = 500.0;
 
 /// Where a start's figures come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use crate::{Cost, Millis, Order, Pod, Reason, SECOND, Stage, Terms, Ticket};
 /// Measured: an app that isn't running this long after its waiter left is waiting for its image.
 const LONGEST_LAUNCH: Millis = 4 * SECOND;
 /// Measured: how long a pod takes to be set up when nothing holds it up, such as a volume or our own image.
-pub(super) const USUAL_SETUP: Millis = 5 * SECOND;
+const USUAL_SETUP: Millis = 5 * SECOND;
 
 #[derive(Clone, Debug, Default)]
 pub(super) enum Phase {
@@ -156,6 +156,11 @@ impl Entry {
     /// kubelet could act on it much later, when a policy's limit is full.
     pub fn is_about_to_wait(&self, now: Millis) -> bool {
         self.pod.waiter_is_first && now < self.notes.phase_since + USUAL_SETUP && !self.terms().can_hold()
+    }
+
+    /// One that takes far longer than usual is stuck, as on a missing Secret.
+    pub fn is_being_set_up(&self, now: Millis) -> bool {
+        matches!(self.notes.phase, Phase::Arriving) && now < self.notes.phase_since + 6 * USUAL_SETUP
     }
 
     pub fn is_pulling(&self, now: Millis) -> bool {

@@ -2,10 +2,12 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::entry::{Entry, USUAL_SETUP};
+use super::entry::Entry;
 use super::node::Node;
 use crate::admit::order::{Queued, Turn, order};
 use crate::admit::{Candidate, Picture, Verdict, admit, timeline};
+use crate::estimate::LATEST_NEWS;
+use crate::estimate::profile::WAITER_COST;
 use crate::estimate::profiles::Profiles;
 use crate::pod::fingerprint;
 use crate::policy::rules::{Applicant, Barrier, Bids, Rules, Screen};
@@ -109,7 +111,9 @@ pub(super) fn picture(node: &Node, now: Millis) -> Picture {
         false => entry.next_job(cpu.cores, &node.seen).work,
     };
     let backlog = node.entries.iter().filter(|entry| entry.is_queued()).map(|entry| work(entry)).sum();
-    Picture { jobs: jobs.filter(|job| job.work + job.tail > 0.0).collect(), cpu, queue: Vec::new(), backlog }
+    let congestion = (node.count(|entry| entry.is_being_set_up(now)) as f64 * WAITER_COST).min(LATEST_NEWS as f64);
+    let jobs = jobs.filter(|job| job.work + job.tail > 0.0).collect();
+    Picture { cpu, jobs, queue: Vec::new(), backlog, congestion }
 }
 
 /// The notice for a pod that has just begun with neither waiter nor gate, if we would have held it.
@@ -155,8 +159,8 @@ fn in_order(node: &Node, now: Millis, cores: f64, profiles: &Profiles, rules: &R
         is_early && node.count(|other| has_yet_to_show(other) && other.pod.priority > entry.pod.priority) > 0
     };
     // Early releases would pile up while a kubelet is slow or pulls our image, and all be obeyed at once.
-    let is_late = |own: &Entry| (4 * USUAL_SETUP / 5..MINUTE).contains(&now.saturating_sub(own.notes.left_queue));
-    let releases_early = node.count(|own| own.is_released() && !own.is_held() && is_late(own)) == 0;
+    let has_stalled = |own: &Entry| own.job(now, cores, &node.seen).is_some_and(|job| job.is_stalled);
+    let releases_early = node.count(|own| own.is_being_set_up(now) && has_stalled(own)) == 0;
     let facts = |&(index, entry): &(usize, &Entry)| {
         let (pod, job, is_serving) = (&entry.pod, entry.next_job(cores, &node.seen), profiles.is_serving(&entry.pod));
         Queued {

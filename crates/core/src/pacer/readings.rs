@@ -1,6 +1,6 @@
 //! What kubelets' counters, waiters' reports and the past tell of a node.
 
-use super::entry::{Entry, Phase, USUAL_SETUP};
+use super::entry::{Entry, Phase};
 use super::node::Node;
 use super::steps::Lessons;
 use crate::estimate::profiles::Profiles;
@@ -10,7 +10,7 @@ use crate::{Basis, Millis, PodCounters, Reading, Report, SECOND, Sample, Stage};
 /// Whether a pod of ours is held, starts, or has just started.
 pub(super) fn wants_counters(node: &Node, now: Millis) -> bool {
     let is_under_way = |entry: &Entry| match entry.notes.phase {
-        Phase::Arriving => now < entry.notes.phase_since + 4 * USUAL_SETUP,
+        Phase::Arriving => entry.is_being_set_up(now),
         Phase::Settled => false,
         _ => entry.pod.is_learned(),
     };
