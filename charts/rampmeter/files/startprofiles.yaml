@@ -89,13 +89,20 @@ spec:
                       format: int64
                       nullable: true
                       type: integer
+                    nodeMillicores:
+                      description: >-
+                        The CPU that its node had for starts. A start that needs this for less than
+                        half a second gets no waiter.
+                      format: int64
+                      nullable: true
+                      type: integer
                     offeredCpuMs:
                       description: "Without counters: the CPU time that was there for it, which it may not have used. A start with neither figure is from an earlier release, and only a hint."
                       format: int64
                       nullable: true
                       type: integer
                     waitMs:
-                      description: Time in which it surely waited before it began to compute.
+                      description: The time in which it waited before it began to compute.
                       format: int64
                       nullable: true
                       type: integer
@@ -118,12 +125,10 @@ spec:
                   cpu:
                     description: >-
                       The CPU time that one start takes. Where that was not measured, a bound such as
-                      <=20s, or a hint such as ~20s.
+                      <=20s.
                     type: string
                   cpuAtMost:
-                    description: >-
-                      The CPU time that a start is given room for, or its upper bound where it was
-                      not measured.
+                    description: The highest upper bound of its recent starts.
                     type: string
                   tail:
                     description: >-

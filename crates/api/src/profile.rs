@@ -198,7 +198,7 @@ impl StartProfile {
                 (Some(cpu), _) => Basis::Counters(sane(cpu)),
                 (None, Some(cpu)) => Basis::WallTime(sane(cpu)),
                 (None, None) => {
-                    Basis::WallTime(sane(start.least_cpu_ms).midpoint(sane(start.most_cpu_ms.max(start.least_cpu_ms))))
+                    Basis::implying(sane(start.least_cpu_ms).midpoint(sane(start.most_cpu_ms.max(start.least_cpu_ms))))
                 }
             },
             cpu_after: start.after_ready_cpu_ms.map_or(0, sane),

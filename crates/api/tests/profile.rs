@@ -28,7 +28,7 @@ fn a_v1alpha1_profile_is_read_whole() {
     let written = StartProfile::of("shop", workload, version, &read.learned().1.profile);
     let mut starts = read.spec.starts;
     // Their bounds stand in for the figures that the first release did not store.
-    (starts[0].offered_cpu_ms, starts[1].offered_cpu_ms, starts[1].millicores) = (Some(2200), Some(1100), Some(1000));
+    (starts[0].offered_cpu_ms, starts[1].offered_cpu_ms, starts[1].millicores) = (Some(3700), Some(2200), Some(1000));
     assert_eq!((written.metadata, written.spec.starts), (read.metadata, starts));
 }
 

@@ -106,7 +106,7 @@ pub(crate) fn admit(Picture { cpu, jobs, queue, backlog, congestion }: &Picture)
 
 /// When cores will be free. A start that has stalled keeps none, and neither does a tail, which nobody waits for.
 pub(crate) fn timeline(cpu: &Cpu, jobs: &[Job]) -> Timeline {
-    let jobs = jobs.iter().filter(|job| !job.is_stalled && job.work > 0.0);
+    let jobs = jobs.iter().filter(|job| !job.is_stalled && job.work > job.unseen);
     Timeline::of(cpu, &jobs.map(|&job| occupying(cpu, job)).collect::<Vec<_>>())
 }
 
@@ -114,12 +114,12 @@ pub(crate) fn timeline(cpu: &Cpu, jobs: &[Job]) -> Timeline {
 fn occupying(cpu: &Cpu, job: Job) -> Job {
     let cores = job.cores.min(cpu.unused());
     let part = if job.is_guess { cpu.unused() / (cpu.unused() + OVERLAP * cores) } else { 1.0 };
-    Job { cores: cores * part, work: job.work * part, tail: 0.0, ..job }
+    Job { cores: cores * part, work: (job.work - job.unseen) * part, tail: 0.0, ..job }
 }
 
-/// Whether most of the CPU is used by starts that are far longer than the new one, which would hardly slow them.
+/// Whether most of the CPU is used by starts that are known to be far longer than the new one, which would hardly slow them.
 fn is_quick_beside(cpu: &Cpu, jobs: &[Job], new: Job) -> bool {
-    let quick = jobs.iter().filter(|job| job.work <= new.work * FAR_LONGER);
+    let quick = jobs.iter().filter(|job| job.is_guess || job.work <= new.work * FAR_LONGER);
     !new.is_guess && quick.map(|job| job.cores).sum::<f64>() < cpu.unused() / 2.0
 }
 

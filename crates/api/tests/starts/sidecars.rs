@@ -130,12 +130,12 @@ fn an_app_that_cannot_be_pulled_or_has_done_its_work_ends_the_start() {
 }
 
 #[test]
-fn a_sidecar_ahead_of_the_waiter_or_with_none_counts_by_itself() {
+fn a_sidecar_ahead_of_the_waiter_or_with_none_is_no_part_of_the_start() {
     for inits in [json!([proxy(), waiter()]), json!([proxy()])] {
         let has_waiter = inits[1]["name"] == WAITER;
         let mut kubelet = with(inits);
         assert_eq!(kubelet.at(1).run("proxy").report().stage, Stage::Initializing { run: 0, age: 0 });
-        assert_eq!(kubelet.at(3).counts(), (true, true));
+        assert_eq!(kubelet.at(3).counts(), (false, false));
         assert_eq!(kubelet.answer("proxy").report().stage, Stage::Preparing);
         if has_waiter {
             kubelet.pass_waiter();

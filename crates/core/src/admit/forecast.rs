@@ -1,13 +1,10 @@
 //! The two questions asked of every release: when will the CPU have room for it, and does every start survive it?
 
 use crate::cpu::Cpu;
-use crate::estimate::SPREAD;
 use crate::estimate::cost::Job;
 
 /// Margin: a slowdown by no more than this factor is ignored.
 const UNFELT: f64 = 1.02;
-/// Margin: the part of its time that a start may be planned to take. The rest is for what the forecast leaves out.
-const USABLE_PATIENCE: f64 = 0.9;
 /// Margin: a release needs at least this part of a core to be free, or this part of the cores that the start can use.
 const WORTH_TAKING: f64 = 0.25;
 /// Margin: jobs that end this close together are treated as ending at once, which saves the forecast a step.
@@ -44,15 +41,15 @@ pub(crate) fn play(cpu: &Cpu, jobs: &[Job], mut step: impl FnMut(f64, f64)) -> V
 ///
 /// A start that will be too slow anyway blocks the new one only if that would slow it further.
 pub(crate) fn is_safe(cpu: &Cpu, others: &[Job], new: Job) -> bool {
-    let with_spread = |job: &Job| Job { work: job.work * if job.is_guess { 1.0 } else { SPREAD }, ..*job };
-    let jobs: Vec<_> = others.iter().chain([&new]).map(with_spread).collect();
+    let with_margin = |job: &Job| Job { work: job.work + job.margin, ..*job };
+    let jobs: Vec<_> = others.iter().chain([&new]).map(with_margin).collect();
     if jobs.iter().map(|job| job.cores).sum::<f64>() + cpu.load() <= cpu.cores {
         return true;
     }
     let ends_among = |jobs: &[Job]| play(cpu, jobs, |_, _| {});
     let without_new = std::cell::LazyCell::new(|| ends_among(&jobs[..others.len()]));
     jobs.iter().zip(ends_among(&jobs)).enumerate().rev().all(|(index, (job, end))| {
-        job.killed_at.is_none_or(|time| end - job.begins <= (time - job.begins) * USABLE_PATIENCE)
+        job.deadline.is_none_or(|time| end <= time)
             || end - job.begins <= (ends_among(&[*job])[0] - job.begins) * UNFELT
             || (index < others.len() && end <= without_new[index] + TOGETHER)
     })

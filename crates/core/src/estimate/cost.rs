@@ -1,10 +1,13 @@
 //! What one start costs, in milliseconds of CPU time, and the work that it gives its node.
 
+use super::SPREAD;
 use super::tail::Tail;
 use crate::{MINUTE, Millis, Patience, SECOND, Share};
 
 /// Margin: a start is assumed to use this many cores until something shows otherwise.
 pub(crate) const UNSEEN_CORES: f64 = 2.0;
+/// Margin: the part of its patience that a start may be planned to take. The rest is for what the forecast leaves out.
+const USABLE_PATIENCE: f64 = 0.9;
 /// Margin: stands in for the patience of a pod that no probe kills.
 const NOMINAL_PATIENCE: Millis = 15 * SECOND;
 /// Margin: more patience than this usually means a generous owner, and not a long start.
@@ -52,7 +55,11 @@ pub(crate) struct Job {
     /// The CPU time that it needs until it is Ready, and after that.
     pub work: f64,
     pub tail: f64,
-    pub killed_at: Option<f64>,
+    /// The part of `work` that is probably done already, by an app that we have yet to hear of.
+    pub unseen: f64,
+    /// What it may need beyond that, and when it must be Ready if a probe would kill it.
+    pub margin: f64,
+    pub deadline: Option<f64>,
     pub is_guess: bool,
     /// It should be computing and is not: it waits for a database, an image or a kubelet.
     pub is_stalled: bool,
@@ -103,7 +110,9 @@ impl Cost {
             begins: (launch + self.wait).max(0.0),
             work: if is_guess { guess.max(if_long) } else { (self.expected - used).max(0.0) },
             tail: self.tail.cpu as f64,
-            killed_at: patience.kills_after.map(|patience| launch + patience as f64),
+            unseen: 0.0,
+            margin: if is_guess { 0.0 } else { self.expected * (SPREAD - 1.0) },
+            deadline: patience.kills_after.map(|patience| launch + patience as f64 * USABLE_PATIENCE),
             is_guess,
             is_stalled: false,
         }
@@ -112,7 +121,7 @@ impl Cost {
 
 impl Job {
     pub fn is_computing(&self) -> bool {
-        self.begins == 0.0 && !self.is_stalled && self.work > 0.0
+        self.begins == 0.0 && !self.is_stalled && self.work > self.unseen
     }
 
     /// What has kept it for so long is expected to keep it as long again.

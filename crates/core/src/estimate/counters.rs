@@ -49,10 +49,11 @@ impl Progress {
 }
 
 impl ContainerCounter {
-    /// Its mean use since it was created, unless that is more than the node has. A container that the kubelet has yet
+    /// Its mean use since it was created, `less` some CPU time, unless that is more than the node has. A container that the kubelet has yet
     /// to read is listed as having used nothing.
-    pub(crate) fn mean_cores(&self, node_cpus: f64) -> Option<f64> {
-        let cores = self.counter.cpu as f64 / (self.counter.at.checked_sub(self.created?)? + SECOND) as f64;
+    pub(crate) fn mean_cores(&self, less: Millis, node_cpus: f64) -> Option<f64> {
+        let cores = self.counter.cpu.saturating_sub(less) as f64
+            / (self.counter.at.checked_sub(self.created?)? + SECOND) as f64;
         (cores > 0.0 && cores <= node_cpus).then_some(cores)
     }
 }
@@ -73,7 +74,7 @@ impl PodCounters {
         let begun = pod.apps.iter().take_while(|name| pod.stage.is_ready() || listed(name).is_some());
         let of_app = |name: &str| {
             let app = listed(name)?;
-            app.mean_cores(node_cpus)?;
+            app.mean_cores(0, node_cpus)?;
             let at = app.counter.at.checked_sub(began)?;
             Some(Progress { cpu: app.counter.cpu, at, earliest: at, latest: at })
         };

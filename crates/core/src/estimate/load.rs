@@ -72,9 +72,9 @@ impl Sightings {
         USUAL_LATENCY + self.delays[usize::from(lacks_image)]
     }
 
-    /// One slow release may be chance, so each counts as at most three times the mean.
+    /// One slow release may be chance, so each counts as at most three times the mean, or a minute.
     pub fn saw_release_take(&mut self, time: Millis, lacks_image: bool) {
-        let delay = time.min(3 * self.latency(lacks_image)).saturating_sub(USUAL_LATENCY);
+        let delay = time.min(3 * self.latency(lacks_image)).min(MINUTE).saturating_sub(USUAL_LATENCY);
         self.delays[usize::from(lacks_image)] = (2 * self.delays[usize::from(lacks_image)] + delay) / 3;
     }
 

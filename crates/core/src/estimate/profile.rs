@@ -30,6 +30,13 @@ pub enum Basis {
     WallTime(Millis),
 }
 
+impl Basis {
+    /// The wall time that makes this the likely CPU time.
+    pub fn implying(cpu: Millis) -> Self {
+        Self::WallTime(cpu + cpu.min(READY_LAG as Millis))
+    }
+}
+
 /// What one start showed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sample {

@@ -44,8 +44,12 @@ pub(crate) struct Start {
 }
 
 impl Start {
-    pub fn new(began: Millis, pod: &Pod, was_seen_to_begin: bool) -> Self {
-        Self { began, patience: pod.patience, first_most_cores: pod.most_cores(), was_seen_to_begin, ..Self::default() }
+    /// One that we saw begin has had `unseen` CPU time at most. Any other is credited for its whole `age`.
+    pub fn new(now: Millis, age: Millis, pod: &Pod, unseen: Option<f64>) -> Self {
+        let (began, first_most_cores, was_seen_to_begin) =
+            (now.saturating_sub(age), pod.most_cores(), unseen.is_some());
+        let (served, used) = unseen.map_or((0, 0.0), |unseen| (age, unseen.min(age as f64)));
+        Self { began, patience: pod.patience, first_most_cores, was_seen_to_begin, served, used, ..Self::default() }
     }
 
     pub fn age(&self, now: Millis) -> Millis {
@@ -84,8 +88,12 @@ impl Start {
         let cost = if self.has_overrun(now, cost) { Cost { source: Source::Guess, ..*cost } } else { *cost };
         let mut job = cost.job(pod.share, self.patience, cores, self.used, -(self.age(now) as f64));
         job.tail = (job.tail - (self.used - cost.expected).max(0.0)).max(0.0);
-        if self.took.is_some() {
-            return Job { begins: 0.0, work: 0.0, killed_at: None, is_guess: false, ..job };
+        if let Some(took) = self.took {
+            // A quick start can be over before we hear of it. The others still lost the CPU time that it used.
+            let uncredited =
+                if cost.is_known() { cost.expected.min((took + ROUNDING) as f64 * cores) - self.used } else { 0.0 };
+            let work = if self.age(now) < took + LATEST_NEWS { uncredited.max(0.0) } else { 0.0 };
+            return Job { begins: 0.0, work, margin: 0.0, deadline: None, is_guess: false, ..job };
         }
         job.begins = if self.proven() as f64 > cost.expected * LITTLE { 0.0 } else { job.begins };
         self.asleep_since.map_or(job, |since| job.stalled_for(self.age(now).saturating_sub(since)))
@@ -103,13 +111,13 @@ impl Start {
     /// Credits it with `offer` cores until `now`, if its `job` has begun.
     pub fn serve(&mut self, now: Millis, job: &Job, offer: f64) {
         if self.offer() != offer {
-            self.offers.push((self.served, offer));
+            self.offers.push((if self.offers.is_empty() { 0 } else { self.served }, offer));
         }
         let time = self.age(now).saturating_sub(self.served) as f64;
         self.served = self.age(now);
         if job.begins == 0.0 && !job.is_stalled {
             self.used += offer * time;
-            self.lost += if job.work > 0.0 { time * (1.0 - offer / job.cores) } else { 0.0 };
+            self.lost += if job.work > 0.0 && self.took.is_none() { time * (1.0 - offer / job.cores) } else { 0.0 };
         }
     }
 

@@ -54,6 +54,8 @@ pub(super) struct Notes {
     pub explained: bool,
     /// No pod with its images ran on the node when it was last queued.
     pub lacks_image: bool,
+    /// The CPU time that its app has probably had, although we have yet to hear that it runs.
+    pub unseen: f64,
     /// Starts in a row that ended short of Ready, and how the last of them went.
     pub failed_starts: u32,
     pub was_crowded: bool,
@@ -99,9 +101,10 @@ impl Entry {
             _ => {}
         }
         // A release that came before the waiter counts from when the waiter shows.
-        if was_waiting && !(was_held && was_released) && (was_released || !self.is_waiting()) {
+        if !(was_held && was_released) && (self.is_released() || (was_waiting && !self.is_waiting())) {
             self.notes.left_queue = now;
         }
+        self.notes.unseen = if self.is_coming() { self.notes.unseen } else { 0.0 };
         if !matches!(self.notes.phase, Phase::Settled) {
             self.notes.meter = Meter::default();
         }
@@ -192,12 +195,11 @@ impl Entry {
         let time = if self.delivery.is_unsent() { 0 } else { now.saturating_sub(self.notes.left_queue) };
         if time > latency + seen.leeway() {
             let delay = (time - latency) as f64;
-            let later = Job { begins: job.begins + delay, killed_at: job.killed_at.map(|at| at + delay), ..job };
+            let later = Job { begins: job.begins + delay, deadline: job.deadline.map(|at| at + delay), ..job };
             return Some(later.stalled_for(time));
         }
-        // The app is probably running before we hear of it.
-        let work = (job.work - (time as f64 - job.begins).max(0.0) * job.cores).max(0.0);
-        let killed_at = job.killed_at.map(|at| at - time as f64);
-        Some(Job { begins: (job.begins - time as f64).max(0.0), work, killed_at, ..job })
+        let unseen = self.notes.unseen.min(job.work);
+        let deadline = job.deadline.map(|at| at - time as f64);
+        Some(Job { begins: (job.begins - time as f64).max(0.0), unseen, deadline, ..job })
     }
 }

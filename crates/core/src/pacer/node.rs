@@ -129,6 +129,9 @@ impl Node {
         if has_new_ticket && entry.notes.held_for.is_none() {
             entry.notes.needed_wait = ticket.and_then(|ticket| ticket.max_wait_ms).unwrap_or(0);
         }
+        if has_new_ticket && entry.is_released() {
+            entry.notes.left_queue = now;
+        }
         let is_same = before.as_ref().is_some_and(|before| steps::is_same_state(before, &entry.pod));
         let is_news = has_new_ticket || !is_same || !entry.terms().is_same(&enrolment.terms);
         (entry.enrolment, entry.notes.is_unlisted) = (enrolment, false);
@@ -152,7 +155,7 @@ impl Node {
             notice = notice.or(steps::begin(now, entry, live, &mut self.seen, profiles));
         }
         self.entries[index].cost = self.cost(profiles, &self.entries[index].pod);
-        self.serve(now);
+        self.serve(now, 0);
         self.follow_start(now, index, live && before.is_some_and(|before| !before.stage.is_ready()), profiles);
         (is_news, notice)
     }
@@ -160,18 +163,16 @@ impl Node {
     fn follow_start(&mut self, now: Millis, index: usize, was_unready: bool, profiles: &mut Profiles) {
         let (mut lessons, entry) = (self.lessons(now, profiles), &mut *self.entries[index]);
         let (patience, stage) = (entry.pod.patience, entry.pod.stage);
-        let Stage::Running { ready_after: Some(took), .. } = stage else {
-            return entry
-                .start_mut()
-                .filter(|own| own.took.is_none())
-                .into_iter()
-                .for_each(|own| own.patience = patience);
-        };
+        let is_over = stage.is_ready() && patience.ready_signal.is_some();
+        if let Some(start) = entry.start_mut().filter(|start| start.took.is_none() && !is_over) {
+            start.patience = patience;
+        }
+        let Stage::Running { ready_after: Some(took), .. } = stage else { return };
         if was_unready && entry.start().is_some() {
             self.last_ready = if entry.pod.has_waiter { now } else { self.last_ready };
             lessons.profiles.watch(now, &entry.pod);
         }
-        if patience.ready_signal.is_some() {
+        if is_over {
             if let Some(start) = entry.start_mut().filter(|start| start.took.is_none()) {
                 start.took = Some(took);
                 lessons.learn(now, entry);
@@ -185,17 +186,19 @@ impl Node {
         // A standby may not have looked for a long time.
         let step = TICK.max(now.saturating_sub(self.served_until) / 20);
         while self.served_until < now {
-            self.served_until = now.min(self.served_until + step);
-            self.serve(self.served_until);
+            let time = step.min(now - self.served_until);
+            self.served_until += time;
+            self.serve(self.served_until, time);
         }
         for entry in &mut self.entries {
             let Some(start) = entry.start_mut() else { continue };
             // With no probe of its start, it is taken to be done when its owner's probes would have tried it.
             let is_unprobed = start.patience.ready_signal.is_none();
-            if is_unprobed && start.took.is_none() && start.has_had_its_time(now) {
-                start.took = Some(start.age(now));
-            }
-            if now >= start.expires() {
+            let is_done = is_unprobed && start.took.is_none() && start.has_had_its_time(now);
+            start.took = start.took.or(is_done.then_some(start.age(now)));
+            let has_expired = now >= start.expires();
+            entry.notes.failed_starts = if is_done { 0 } else { entry.notes.failed_starts };
+            if has_expired {
                 entry.enter(now, Phase::Settled);
                 is_unprobed.then(|| steps::come_up(now, entry, profiles));
             }
@@ -204,8 +207,8 @@ impl Node {
 
     /// Divides the CPU among the starts. One that should be done or asleep takes nothing from the others, but is still
     /// told what it could have had.
-    fn serve(&mut self, now: Millis) {
-        if self.entries.iter().all(|entry| entry.start().is_none()) {
+    fn serve(&mut self, now: Millis, time: Millis) {
+        if self.entries.iter().all(|entry| entry.start().is_none() && !entry.is_coming()) {
             return;
         }
         let (cpu, seen) = (self.cpu(now), &self.seen);
@@ -215,7 +218,11 @@ impl Node {
         let division = cpu.divide(computing.map(|job| cpu.claim(job.share, job.cores)));
         for (job, entry) in &mut jobs {
             let offer = division.cores(cpu.claim(job.share, job.cores));
-            entry.start_mut().into_iter().for_each(|start| start.serve(now, job, offer));
+            match entry.start_mut() {
+                Some(start) => start.serve(now, job, offer),
+                None if job.is_computing() => entry.notes.unseen += offer * time as f64,
+                None => {}
+            }
         }
     }
 }

@@ -45,10 +45,9 @@ fn read_pod(entry: &mut Entry, now: Millis, counters: &PodCounters, lessons: &mu
         }
         // Until there are two counters, the mean of its whole life will do, less a core for the time of its start.
         Phase::Settled if notes.meter.cores.is_none() => {
-            let mean: f64 = counters.containers.iter().filter_map(|own| own.mean_cores(cpus)).sum();
-            let Stage::Running { age, ready_after, .. } = pod.stage else { return };
-            let age = age + now.saturating_sub(notes.phase_since);
-            notes.meter.cores = Some((mean - ready_after.unwrap_or(0) as f64 / age.max(1) as f64).max(0.0));
+            let Stage::Running { ready_after, .. } = pod.stage else { return };
+            let means = counters.containers.iter().filter_map(|own| own.mean_cores(ready_after.unwrap_or(0), cpus));
+            notes.meter.cores = Some(means.sum());
         }
         Phase::Settled => {}
         _ => return,

@@ -72,7 +72,7 @@ pub(super) fn begin(
         Stage::Running { age, .. } if notes.failed_starts < HOPELESS_AFTER => {
             // Ages are rounded up by half a second on average, and come from another clock.
             let age = if live { age.min(LATEST_NEWS) } else { age }.saturating_sub(SECOND / 2);
-            Phase::Starting(Start::new(now.saturating_sub(age), pod, live).into())
+            Phase::Starting(Start::new(now, age, pod, live.then_some(notes.unseen)).into())
         }
         _ => Phase::Settled,
     };
