@@ -120,10 +120,13 @@ impl BadStartupCpu {
 }
 
 pub fn declared_cost(pod: &Pod) -> Result<Option<Millis>, BadStartupCpu> {
-    let Some(text) = annotation(pod, STARTUP_CPU) else { return Ok(None) };
+    annotation(pod, STARTUP_CPU).map(parse_cost).transpose()
+}
+
+pub fn parse_cost(text: &str) -> Result<Millis, BadStartupCpu> {
     let cost = text.trim().parse::<SignedDuration>().ok().and_then(|cost| Millis::try_from(cost.as_millis()).ok());
     let cost = cost.filter(|cost| (1..=LONGEST_STARTUP_CPU).contains(cost));
-    cost.map(Some).ok_or_else(|| BadStartupCpu(text.chars().take(40).collect()))
+    cost.ok_or_else(|| BadStartupCpu(text.chars().take(40).collect()))
 }
 
 /// Good within one process only.
@@ -149,6 +152,7 @@ pub fn facts(pod: &Pod, now: Timestamp) -> Option<core::Pod> {
     Some(core::Pod {
         workload: Version::of(pod)?.key(lasting_owner.unwrap_or_else(maker)),
         owner: lasting_owner,
+        is_of_job: owner(pod).is_some_and(|owner| owner.kind == "Job" && owner.api_version == "batch/v1"),
         id,
         node,
         labels: Arc::new(pod.metadata.labels.clone().unwrap_or_default()),

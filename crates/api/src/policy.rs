@@ -3,11 +3,11 @@
 mod compile;
 mod schema;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use kube::{CustomResource, KubeSchema};
-use rampmeter_core::Millis;
+use rampmeter_core::{Millis, Policy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,10 +15,23 @@ use crate::stage::between;
 pub use compile::{Unusable, compile};
 pub use schema::{Duration, Quantity};
 
-/// The one condition: whether the policy is in force.
+/// The first condition: whether the policy is in force.
 pub const READY: &str = "Ready";
 /// Its reason where the policy asks for a boost, and the controller may not resize.
 pub const BOOST_NOT_ENABLED: &str = "BoostNotEnabled";
+
+/// The second condition: whether each of its selectors has matched a pod.
+pub const MATCHED: &str = "Matched";
+
+/// The fields whose selectors are not among those that have [`matched`](Policy::matched_by), if there are any.
+pub fn unmatched(policy: &Policy, matched: &BTreeSet<Option<usize>>) -> Option<String> {
+    let own = [(&policy.namespaces, "spec.namespaceSelector"), (&policy.pods, "spec.podSelector")];
+    let own: Vec<_> = own.into_iter().filter(|(own, _)| own.is_some()).map(|(_, field)| field).collect();
+    let own = (!own.is_empty() && !matched.contains(&None)).then(|| own.join(" with "));
+    let after = (0..policy.after.len()).filter(|&index| !matched.contains(&Some(index)));
+    let fields: Vec<_> = own.into_iter().chain(after.map(|index| format!("spec.after[{index}]"))).collect();
+    (!fields.is_empty()).then(|| fields.join(" or "))
+}
 
 /// Rules for starting pods. Every policy that selects a paced pod applies to it, on top of the automatic budget.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,7 +61,8 @@ pub struct StartPolicySpec {
     pub per_node: Option<NodeLimits>,
     /// Limits on all the selected pods together.
     pub cluster: Option<Limits>,
-    /// Hold the selected pods while a pod that matches one of these exists and is not Ready.
+    /// Hold the selected pods until the pods that match these are Ready, and such Jobs have succeeded. Outside a wake,
+    /// one Ready pod is enough.
     #[schemars(length(max = 32))]
     pub after: Option<Vec<Dependency>>,
     /// Hold each pod for a random time up to this, such as 30s. At most 24h.
@@ -169,7 +183,8 @@ pub struct StartPolicyStatus {
     pub held: Option<i64>,
     /// Selected pods between their release and Ready.
     pub starting: Option<i64>,
-    /// Ready is False, and says why, where the policy can't be used and is ignored.
+    /// Ready is False, and says why, where the policy can't be used and is ignored. Matched is False where a selector
+    /// has matched no pod.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Option<Vec<Condition>>,
     /// Starts that a rate still counts though their pods are gone, kept for the next controller.

@@ -15,11 +15,13 @@ use crate::owner::Owner;
 use crate::patience::{failures, kills_after, schedule};
 use crate::resources::is_sidecar;
 use crate::stage::{running_since, terminated, trouble, waiter_status};
-use crate::{boost, cheap, pod, sidecars, slow};
+use crate::{boost, cheap, pod, shield, sidecars, slow};
 
 /// The cluster autoscaler's annotation, by which a pod's owner says that its local data may be lost.
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const BACK_OFF: &str = "CrashLoopBackOff";
+/// The kubelet's reason for the containers that a `RestartAllContainers` rule has ended.
+const RESTARTING_ALL: &str = "RestartingAllContainers";
 /// Keeps an absurd timeout or grace period from making every end look like a probe's kill.
 const LONGEST_SLACK: Seconds = 600;
 
@@ -48,6 +50,15 @@ fn probe(container: &Container, spec: &PodSpec) -> Option<Probe> {
     })
 }
 
+/// Such a restart runs the waiter again, as a reboot does.
+fn has_restarted_all(pod: &Pod) -> bool {
+    let lists = pod.status.iter().flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
+    lists.flatten().flatten().any(|status| {
+        let end = status.last_state.as_ref().and_then(|state| state.terminated.as_ref());
+        [trouble(status), end.and_then(|end| end.reason.as_deref())].contains(&Some(RESTARTING_ALL))
+    })
+}
+
 fn container(pod: &Pod, spec: &PodSpec, status: &ContainerStatus) -> Option<rescue::Container> {
     let inits = spec.init_containers.iter().flatten().filter(|init| !pod::is_waiter(init));
     let inits = inits.map(|init| (init, if is_sidecar(init) { Role::Sidecar } else { Role::Init }));
@@ -64,6 +75,7 @@ fn container(pod: &Pod, spec: &PodSpec, status: &ContainerStatus) -> Option<resc
         _ => role == Role::Sidecar,
     };
     let ended = [&status.state, &status.last_state].into_iter().flatten().find_map(|state| state.terminated.as_ref());
+    let ended = ended.filter(|end| end.reason.as_deref() != Some(RESTARTING_ALL));
     let last_end = ended.filter(|end| end.exit_code != 0 || is_always_restarted).and_then(|end| {
         let run = second(&end.started_at)?..second(&end.finished_at)?;
         Some(End { run, exit_code: end.exit_code, is_out_of_memory: end.reason.as_deref() == Some("OOMKilled") })
@@ -80,10 +92,10 @@ fn container(pod: &Pod, spec: &PodSpec, status: &ContainerStatus) -> Option<resc
         has_answered: (tells_when_up && status.ready) || (own.startup_probe.is_some() && status.started == Some(true)),
         readiness_changed: condition(pod, "ContainersReady").and_then(|ready| second(&ready.last_transition_time)),
         running_since: running_since(status).map(|time| time.as_second()).filter(|&began| began >= boot),
-        last_end: last_end.filter(|end| end.run.start >= boot),
+        last_end: last_end.filter(|end| end.run.start >= boot || has_restarted_all(pod)),
         restarts: status.restart_count,
         is_in_back_off: trouble(status) == Some(BACK_OFF),
-        trouble: trouble(status).filter(|&reason| reason != BACK_OFF).map(Box::from),
+        trouble: trouble(status).filter(|&reason| reason != BACK_OFF && reason != RESTARTING_ALL).map(Box::from),
         is_paced,
         is_paceable: role == Role::App || sidecars::paceable(spec).any(|sidecar| sidecar.name == own.name),
     })
@@ -156,6 +168,7 @@ pub fn facts(pod: &Pod, is_exempt: impl FnOnce() -> bool) -> Option<(&str, rescu
         had_room: had_room(pod),
         is_exempt: may_be_evicted && !pod::is_paced(pod) && is_exempt(),
         has_local_data: has_local_volume(pod) && pod::annotation(pod, SAFE_TO_EVICT) != Some("true"),
+        is_protected: pod::annotation(pod, SAFE_TO_EVICT) == Some("false") || shield::is_owners(pod),
         may_be_boosted: may_be_evicted && is_boostable && loans.iter().all(|loan| !loan.is_open),
         has_had_boost: !loans.is_empty(),
         boosted_millicores: None,
@@ -196,5 +209,49 @@ impl Refusal {
             None if matches!(status.code, 404 | 409) => Self::Changed,
             None => Self::Other(status.message.clone()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Its app ended, and then its waiter ran again.
+    fn seen(annotations: Value, waiters_last_reason: &str) -> rescue::Pod {
+        let end = |from: u32, reason: &str| {
+            let [began, ended] = [from, from + 5].map(|second| format!("2026-01-01T00:00:{second}Z"));
+            json!({"terminated": {"exitCode": 1, "reason": reason, "startedAt": began, "finishedAt": ended}})
+        };
+        let pod = json!({
+            "metadata": {"annotations": annotations},
+            "spec": {"nodeName": "a", "initContainers": [{"name": "rampmeter", "args": ["wait"]}], "containers": [{"name": "app"}]},
+            "status": {
+                "initContainerStatuses": [{"name": "rampmeter", "state": end(30, "Completed"), "lastState": end(10, waiters_last_reason)}],
+                "containerStatuses": [{"name": "app", "lastState": end(20, "Error")}],
+            },
+        });
+        let pod: Pod = serde_json::from_value(pod).unwrap();
+        facts(&pod, || false).unwrap().1
+    }
+
+    #[test]
+    fn an_owners_mark_protects_a_pod_and_our_own_shield_does_not() {
+        const KEY: &str = "karpenter.sh/do-not-disrupt";
+        let is_protected = |annotations| seen(annotations, "Completed").is_protected;
+        assert!(
+            [json!({SAFE_TO_EVICT: "false"}), json!({KEY: "true"}), json!({KEY: "2h"})].into_iter().all(is_protected)
+        );
+        let ours = json!({KEY: "20m", "rampmeter.dev/shield": "20m"});
+        assert!(
+            ![json!({}), json!({SAFE_TO_EVICT: "true"}), json!({KEY: "false"}), ours].into_iter().any(is_protected)
+        );
+    }
+
+    #[test]
+    fn a_reboot_wipes_out_an_earlier_crash_and_a_restart_of_all_containers_does_not() {
+        let has_crashed = |reason| seen(json!({}), reason).containers[0].last_end.is_some();
+        assert_eq!(["Completed", RESTARTING_ALL].map(has_crashed), [false, true]);
     }
 }

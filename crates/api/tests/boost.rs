@@ -8,7 +8,7 @@ use rampmeter_api::boost::{self, LimitRanges, Surroundings, Withheld};
 use rampmeter_api::node::Landing;
 use rampmeter_api::resources::{cpu_share, requests};
 use rampmeter_api::{pod, shield};
-use rampmeter_core::{Labels, MINUTE, Policy, SECOND, Tail, Terms, Ticket};
+use rampmeter_core::{Labels, Limits, MINUTE, Policy, Rate, SECOND, Tail, Terms, Ticket};
 use serde_json::{Value, from_value, json};
 
 fn container(name: &str, request: &str, limit: &str) -> Value {
@@ -56,6 +56,8 @@ fn a_pod_that_a_boost_could_harm_keeps_its_limit_and_is_told_why() {
         (apps(restarting), Withheld::ResizePolicy),
         (apps(container("app", "200m", "100m")), Withheld::Invalid),
         (json!({"spec": {"resources": {"limits": {"cpu": "1"}}}}), Withheld::PodLevelResources),
+        (json!({"spec": {"resources": {"limits": {"memory": "1Gi"}}}}), Withheld::PodLevelResources),
+        (json!({"spec": {"resources": {"requests": {"cpu": "100m"}}}}), Withheld::PodLevelResources),
         (json!({"spec": {"runtimeClassName": "kata"}}), Withheld::RuntimeClass),
         (json!({"metadata": {"annotations": {"vpaCPUStartupBoost/app": "{}"}}}), Withheld::OtherTool),
         (json!({"metadata": {"labels": {"autoscaling.x-k8s.io/startup-cpu-boost": "a"}}}), Withheld::OtherTool),
@@ -147,11 +149,26 @@ fn a_shield_is_a_duration_and_never_replaces_the_owners_own() {
     let shielded = |own: Value| {
         let ticket = Ticket::first(0, 10 * MINUTE).to_text();
         let mut pod = with(json!({"metadata": {"annotations": {"rampmeter.dev/ticket": ticket, KEY: own}}}));
-        shield::raise(&mut pod);
+        shield::raise(&mut pod, &Terms::default());
         let (value, is_ours) = (pod::annotation(&pod, KEY).unwrap().to_owned(), shield::is_up(&pod));
         shield::undo(&mut pod);
         (value, is_ours, pod::annotation(&pod, KEY).is_some())
     };
-    assert_eq!(shielded(Value::Null), ("20m".into(), true, false));
+    assert_eq!(shielded(Value::Null), ("185m".into(), true, false));
     assert_eq!(shielded("true".into()), ("true".into(), false, true));
+}
+
+#[test]
+fn a_shield_outlasts_the_longest_hold_that_its_policies_allow() {
+    let lasts = |policy: Policy| {
+        let terms = Terms::of([&Arc::new(policy)], &Labels::new(), &Labels::new());
+        let ticket = terms.first_ticket(0, 15 * MINUTE).to_text();
+        let mut pod = with(json!({"metadata": {"annotations": {"rampmeter.dev/ticket": ticket}}}));
+        shield::raise(&mut pod, &terms);
+        pod::annotation(&pod, "karpenter.sh/do-not-disrupt").unwrap().to_owned()
+    };
+    let cluster = Limits { rate: Some(Rate { pods: 1, per: MINUTE }), ..Limits::default() };
+    assert_eq!(lasts(Policy::default()), "185m");
+    assert_eq!(lasts(Policy { cluster, ..Policy::default() }), "2165m");
+    assert_eq!(lasts(Policy { cluster, max_wait: Some(10 * MINUTE), ..Policy::default() }), "20m");
 }

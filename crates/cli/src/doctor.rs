@@ -63,7 +63,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let survey = Survey::take(&client, scope).await?;
     let report = Report::new(examine(&client, &survey).await, arguments.cluster.flags());
 
-    let text = if arguments.output.is_json() { report.json()? } else { report.text() };
+    let text = if arguments.output.is_json() { arguments.output.printable(&report.json()?) } else { report.text() };
     match anstream::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error.into()),
         _ => {}

@@ -53,8 +53,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
         None => costs::of(&inventory),
     };
     json["errors"] = inventory.problems.iter().map(ToString::to_string).collect();
-    let printed =
-        writeln!(std::io::stdout(), "{}", if arguments.output.is_json() { format!("{json:#}") } else { text });
+    let printed = writeln!(
+        std::io::stdout(),
+        "{}",
+        arguments.output.printable(&if arguments.output.is_json() { format!("{json:#}") } else { text })
+    );
     input::require_whole(&inventory)?;
     Ok(printed?)
 }

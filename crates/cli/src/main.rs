@@ -84,7 +84,7 @@ fn main() -> ExitCode {
         // The reader has seen enough, as `head` does.
         Err(error) if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) => {}
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", rampmeter_api::text::printable_lines(&format!("{error:#}")));
             return ExitCode::FAILURE;
         }
         Ok(()) => {}

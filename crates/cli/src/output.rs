@@ -1,5 +1,7 @@
 //! The `-o` flag, and text for a terminal.
 
+pub use rampmeter_api::text::printable;
+use rampmeter_api::text::{printable_json, printable_lines};
 use rampmeter_core::PodId;
 pub use rampmeter_planner::words::{count, some_of};
 
@@ -21,11 +23,11 @@ impl Arguments {
     pub fn is_json(&self) -> bool {
         self.output == Format::Json
     }
-}
 
-/// A name from a file can't move the cursor or set a colour.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+    /// A command's whole output, in this format, with nothing left in it that a terminal would obey.
+    pub fn printable(&self, output: &str) -> String {
+        if self.is_json() { printable_json(output) } else { printable_lines(output) }
+    }
 }
 
 /// In kubectl's manner.

@@ -222,7 +222,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     } else {
         text(&scenario, &outcomes, &forecasts, arguments.rate)
     };
-    let printed = writeln!(std::io::stdout(), "{plan}");
+    let printed = writeln!(std::io::stdout(), "{}", arguments.output.printable(&plan));
     input::require_whole(&inventory)?;
     if let Some(danger) = planner::danger(&scenario, &outcomes).filter(|_| arguments.fail_on_restarts) {
         bail!("{}", printable(&danger));

@@ -104,7 +104,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         std::fs::write(file, wake.page(&summary)).with_context(|| format!("could not write {}", file.display()))?;
     }
     let text = if arguments.output.is_json() { serde_json::to_string_pretty(&summary)? } else { text(&summary) };
-    Ok(writeln!(std::io::stdout(), "{text}")?)
+    Ok(writeln!(std::io::stdout(), "{}", arguments.output.printable(&text))?)
 }
 
 #[cfg(test)]

@@ -125,7 +125,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let mut survey = Survey::take(&client, own_namespace, None).await?;
     survey.caveat().inspect(|caveat| eprintln!("{caveat}"));
     if !arguments.watch {
-        return Ok(writeln!(std::io::stdout(), "{}", render(&mut survey, &arguments))?);
+        return Ok(writeln!(std::io::stdout(), "{}", arguments.output.printable(&render(&mut survey, &arguments)))?);
     }
 
     let mut changes = survey.changes(&arguments.cluster.watching_client().await?);
@@ -136,7 +136,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             Some(change) = changes.next() => survey.apply(change),
             _ = refresh.tick() => {
                 survey.look_for_controller(&client).await;
-                let view = render(&mut survey, &arguments);
+                let view = arguments.output.printable(&render(&mut survey, &arguments));
                 if view != shown {
                     writeln!(std::io::stdout(), "{clear}{view}")?;
                     shown = view;

@@ -135,5 +135,5 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         .with_longer_probes(&object);
     let answer = with_trouble(answer, &client, &presence, &object).await?.with_controller(presence.controller);
     let text = if arguments.output.is_json() { serde_json::to_string_pretty(&answer)? } else { answer.explanation };
-    Ok(writeln!(std::io::stdout(), "{text}")?)
+    Ok(writeln!(std::io::stdout(), "{}", arguments.output.printable(&text))?)
 }

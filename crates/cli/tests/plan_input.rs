@@ -311,3 +311,31 @@ fn advice_is_given_once_and_an_input_with_no_node_gets_enough() {
         plan["nodes"] == 4 && plan["unplacedPods"] == 0 && plan["notes"][0].as_str().unwrap().contains("default nodes")
     );
 }
+
+#[test]
+fn a_stored_objects_bad_cost_is_a_note_and_a_manifests_is_an_error() {
+    let bad = json!({"annotations": {"rampmeter.dev/startup-cpu": "soon"}});
+    let written = with(object("v1", "Pod", "odd", template("odd")["spec"].clone()), json!({"metadata": bad}));
+    let stored = with(written.clone(), json!({"metadata": {"uid": "u", "namespace": "shop"}}));
+    for verb in ["plan", "inspect"] {
+        let run = |pod: &Value| {
+            rampmeter(
+                &[verb, "-f-"],
+                json!({"apiVersion": "v1", "kind": "List", "items": [deployment("web", 1), pod]}).to_string(),
+            )
+        };
+        let outcome = run(&stored);
+        assert!(outcome.is_success && outcome.stderr.contains("Pod shop/odd: "), "{}", outcome.stderr);
+        assert!(!run(&written).is_success);
+    }
+}
+
+#[test]
+fn a_name_cannot_reorder_any_output() {
+    let input = deployment("web\u{202e}bew", 1).to_string();
+    for (verb, format) in [("plan", "text"), ("plan", "json"), ("inspect", "text"), ("inspect", "json")] {
+        let outcome = rampmeter(&[verb, "-f-", "-o", format], &input);
+        let printed = outcome.stdout + &outcome.stderr;
+        assert!(outcome.is_success && !printed.contains('\u{202e}'), "{printed}");
+    }
+}

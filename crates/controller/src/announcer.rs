@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use rampmeter_api::names::INSTALLATION;
+use rampmeter_api::text;
 use rampmeter_core::{Notice, PodId, duration};
 use tokio::sync::mpsc;
 
@@ -38,7 +39,7 @@ impl Announcer {
     }
 
     pub fn notice(&self, pod: PodId, notice: Notice) {
-        let about = About::Pod(pod);
+        let (namespace, about) = (pod.namespace.clone(), About::Pod(pod));
         match notice {
             Notice::Held(hold) => {
                 let queue = format!("{} starting, {} ahead in the queue", hold.starting, hold.ahead);
@@ -46,7 +47,7 @@ impl Announcer {
                     Some(_) => String::new(),
                     None => format!(" Its turn is in about {}.", duration::text(hold.expected.max(1))),
                 };
-                self.tell(about, "Held", format!("Held because {}: {queue}.{turn}", hold.cause()));
+                self.tell(about, "Held", format!("Held because {}: {queue}.{turn}", hold.cause(Some(&namespace))));
             }
             Notice::Left(_) => {}
             Notice::WouldHold { reason, starting } => {
@@ -93,7 +94,7 @@ impl Announcer {
             involved_object,
             type_: Some(severity.into()),
             reason: Some(reason.into()),
-            message: Some(message.chars().take(LONGEST_MESSAGE).collect()),
+            message: Some(text::printable(&message.replace('\n', " ")).chars().take(LONGEST_MESSAGE).collect()),
             source: Some(EventSource { component: Some(INSTALLATION.into()), host: None }),
             count: Some(1),
             first_timestamp: now.clone(),

@@ -33,6 +33,7 @@ pub enum Input {
     News(News),
     /// It comes ahead of the pod's own news.
     Flaw(PodId, Flaw),
+    ReleasedByHand(PodId),
     Steer(Box<Newcomer>, oneshot::Sender<Avoid>),
     AskKubelets(oneshot::Sender<Vec<Arc<str>>>),
     AskWanted(oneshot::Sender<Wanted>),

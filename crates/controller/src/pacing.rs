@@ -79,6 +79,10 @@ impl Driver {
                 let message = format!("Ahead of the waiter, and so not paced: {names}. {}", sidecars::REMEDY);
                 self.announcer.tell(About::Pod(pod), "SidecarNotPaced", message);
             }
+            Input::ReleasedByHand(pod) => {
+                let message = "Released by hand, whatever its node's load and its policies say.";
+                self.announcer.tell(About::Pod(pod), "ReleasedByHand", message.into());
+            }
             Input::Steer(new, reply) => drop(reply.send(self.pacer.steer(now(), &new.pod, new.nodes, new.is_dry_run))),
             Input::AskKubelets(reply) => drop(reply.send(self.pacer.kubelets_to_read(now()))),
             Input::AskWanted(reply) if self.leadership.may_write() => {

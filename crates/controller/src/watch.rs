@@ -3,6 +3,7 @@
 
 mod autoscalers;
 mod boosts;
+mod by_hand;
 mod feed;
 mod first_ready;
 mod follow;

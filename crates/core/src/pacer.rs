@@ -240,7 +240,10 @@ impl Pacer {
     pub fn policy_outlooks(&self, now: Millis) -> BTreeMap<Arc<str>, PolicyOutlook> {
         let outlooks = self.cluster.rules.ledgers.iter().map(|(name, ledger)| {
             let (total, departed) = (ledger.total(), ledger.departed(now).cloned().collect());
-            (name.clone(), PolicyOutlook { held: total.held, starting: total.starting, departed })
+            (
+                name.clone(),
+                PolicyOutlook { held: total.held, starting: total.starting, departed, matched: ledger.matched.clone() },
+            )
         });
         outlooks.collect()
     }

@@ -23,6 +23,8 @@ pub struct Pod {
     pub workload: u64,
     /// The same for all versions of a workload. `None` for a pod with no lasting owner.
     pub owner: Option<u64>,
+    /// A Job has made it. It has an `owner` only if a CronJob has made that Job.
+    pub is_of_job: bool,
     /// Equal for pods that need the same images.
     pub images: u64,
     pub priority: i32,
@@ -85,6 +87,16 @@ pub(crate) fn fingerprint(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
+}
+
+/// What `after` needs of a Job, which has no pod between two tries.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Job {
+    /// Those of its pods.
+    pub labels: Labels,
+    pub created: i64,
+    /// `None` until it has ended.
+    pub has_succeeded: Option<bool>,
 }
 
 /// Our scheduling gate, which a pod has in place of a waiter.

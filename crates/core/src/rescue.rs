@@ -57,6 +57,8 @@ pub struct Pod {
     pub is_exempt: bool,
     /// It has a volume that outlives a restart of its containers, and not the pod.
     pub has_local_data: bool,
+    /// Its owner has marked it as not to be evicted.
+    pub is_protected: bool,
     /// It runs under its own CPU limit, and nothing shows that a boost would be withheld from a new pod.
     pub may_be_boosted: bool,
     pub has_had_boost: bool,
@@ -118,6 +120,7 @@ pub enum Obstacle {
     Exempt,
     /// The container in danger is a sidecar that starts ahead of any waiter.
     SidecarOutOfReach,
+    Protected,
     LocalData,
     NodeClosed,
     Ready,
@@ -165,6 +168,7 @@ impl Case<'_> {
             (pod.maker == Maker::NodeAgent, Obstacle::NodeAgent),
             (pod.maker == Maker::Unknown, Obstacle::UnknownOwner),
             (pod.maker == Maker::StatefulSet && !consent.stateful_sets, Obstacle::StatefulSet),
+            (pod.is_protected, Obstacle::Protected),
             (pod.is_exempt, Obstacle::Exempt),
             (!self.container.is_paceable, Obstacle::SidecarOutOfReach),
             (pod.has_local_data && !consent.local_data, Obstacle::LocalData),

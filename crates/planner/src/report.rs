@@ -107,5 +107,5 @@ pub fn report_with_autoscalers(scenario: &Scenario, outcomes: &[Outcome], foreca
         lists: lists.into_iter().filter(|(_, items)| !items.is_empty()).collect(),
         sections: outcomes.iter().map(section).collect(),
     };
-    page.to_string()
+    rampmeter_api::text::printable_lines(&page.to_string())
 }

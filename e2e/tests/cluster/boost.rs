@@ -67,7 +67,7 @@ fn starts_that_fail_even_alone_are_boosted_once_and_rescued_when_they_lose_it() 
         let fleet = Tenant { cluster, namespace: NAMESPACE };
         let pods = cluster.pods(NAMESPACE)?;
         assert!(
-            pods.iter().any(|pod| limit(pod) == "2" && pod["metadata"]["annotations"][SHIELD] == "28m"),
+            pods.iter().any(|pod| limit(pod) == "2" && pod["metadata"]["annotations"][SHIELD] == "185m"),
             "{pods:?}"
         );
         wake.finish(0)?;

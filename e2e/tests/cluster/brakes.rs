@@ -89,6 +89,7 @@ fn pause_and_release_overrule_a_live_controller_and_resume_paces_again() -> Resu
         cluster.apply(&shop.light_pod("after"))?;
         shop.until_event("Held", "after")?;
         rampmeter(cluster, &["release", "after", "--namespace=shop"])?;
+        shop.until_event("ReleasedByHand", "after")?;
         until_started_by_ticket(shop, "after")
     })
 }

@@ -11,7 +11,7 @@ use crate::inject::{has_plain_runtime, has_room_for_annotations};
 use crate::names::BOOST_WITHHELD;
 use crate::node::Landing;
 use crate::pod::annotation;
-use crate::resources::{Side, millis, tier};
+use crate::resources::{Side, tier};
 use crate::sidecars;
 
 /// GKE spells it with `CPU`.
@@ -51,10 +51,13 @@ fn restarts_on_resize(container: &&Container) -> bool {
 
 fn obstacle(pod: &Pod, spec: &PodSpec, around: &Surroundings) -> Option<Withheld> {
     let is_invalid = |own: &Container| (1..cpu(own, Side::Requests)).contains(&cpu(own, Side::Limits));
+    // From Kubernetes 1.37 the values that such a pod leaves out come from its containers, and so decide its QoS class.
+    let mut pod_level = spec.resources.iter().flat_map(|own| own.requests.iter().chain(&own.limits));
+    let has_pod_level = pod_level.any(|list| !list.is_empty());
     let obstacles = [
         (is_boosted_by_another(pod), Withheld::OtherTool),
         (tier(spec) == Tier::Guaranteed, Withheld::Guaranteed),
-        (millis(spec.resources.as_ref(), Side::Limits, "cpu") > 0, Withheld::PodLevelResources),
+        (has_pod_level, Withheld::PodLevelResources),
         (!has_plain_runtime(spec), Withheld::RuntimeClass),
         (
             around.nodes.iter().filter_map(|own| own.0).any(|node| !node.can_resize() && node.could_receive(spec)),

@@ -66,6 +66,10 @@ pub fn obstacle(obstacle: Obstacle) -> (&'static str, String) {
         Obstacle::StatefulSet => ("it belongs to a StatefulSet", "Run `rampmeter rescue`."),
         Obstacle::Exempt => ("its replacement would not be paced", "`rampmeter why` gives the cause."),
         Obstacle::SidecarOutOfReach => ("no waiter can hold its sidecar", crate::sidecars::REMEDY),
+        Obstacle::Protected => (
+            "it is annotated safe-to-evict=false or do-not-disrupt",
+            "If it may go, remove the annotation or delete the pod yourself.",
+        ),
         Obstacle::LocalData => {
             let remedy =
                 format!("If the data may go, pass --delete-emptydir-data or annotate the pod {SAFE_TO_EVICT}=true.");

@@ -55,6 +55,8 @@ pub fn survey() -> Survey {
         other_pods: Ok(()),
         deployments: Ok(Vec::new()),
         stateful_sets: Ok(Vec::new()),
+        jobs: Ok(Vec::new()),
+        cron_jobs: Ok(Vec::new()),
         autoscalers: Ok(Vec::new()),
         serves_warm_cpu: false,
         profiles: Ok(Vec::new()),

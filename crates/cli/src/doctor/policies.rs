@@ -1,13 +1,13 @@
-//! StartPolicies that can't be used, and what the others ask for.
+//! StartPolicies that can't be used or match nothing, and what the others ask for.
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
 use kube::api::ListParams;
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, ResourceExt};
-use rampmeter_api::policy::{StartPolicy, Unusable, compile};
-use rampmeter_core::{Policy, Terms};
+use rampmeter_api::policy::{StartPolicy, Unusable, compile, unmatched};
+use rampmeter_core::{Labels, Policy, Terms};
 
 use super::command::Command;
 use super::finding::{Check, Finding, Object, Read, Unread};
@@ -26,12 +26,34 @@ pub async fn read(client: &Client) -> Read<Vec<Stored>> {
     }
 }
 
+/// The labels of every pod and pod template, each after its namespace's. `None` unless all could be read.
+fn all_labels(survey: &Survey) -> Option<Vec<(&Labels, &Labels)>> {
+    fn of<'a>(owner: &'a impl kube::Resource, template: &'a PodTemplateSpec) -> Option<(&'a str, &'a Labels)> {
+        Some((namespace_of(owner), template.metadata.as_ref()?.labels.as_ref()?))
+    }
+    let namespaces = survey.namespaces.as_ref().ok().filter(|_| survey.scope.is_none())?;
+    let mut all: Vec<_> = survey.pods.as_ref().ok()?.iter().map(|pod| (namespace_of(pod), pod.labels())).collect();
+    all.extend(survey.deployments.as_ref().ok()?.iter().filter_map(|own| of(own, &own.spec.as_ref()?.template)));
+    all.extend(survey.stateful_sets.as_ref().ok()?.iter().filter_map(|own| of(own, &own.spec.as_ref()?.template)));
+    all.extend(survey.jobs.as_ref().ok()?.iter().filter_map(|own| of(own, &own.spec.as_ref()?.template)));
+    let cron_jobs = survey.cron_jobs.as_ref().ok()?.iter();
+    all.extend(cron_jobs.filter_map(|own| of(own, &own.spec.as_ref()?.job_template.spec.as_ref()?.template)));
+    Some(all.into_iter().filter_map(|(name, labels)| Some((namespaces.get(name)?.labels(), labels))).collect())
+}
+
 pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
-    let policies = survey.policies.as_ref()?;
+    let (policies, labels) = (survey.policies.as_ref()?, all_labels(survey));
     let judge = |(name, compiled): &Stored| {
-        let fault =
-            Check::Policies.fault(format!("It is ignored. {}", compiled.as_ref().err()?), "Correct it, or delete it:");
-        Some(fault.about(Object::global("StartPolicy", name)).run(Command::kubectl(["edit", "startpolicy", name])))
+        let finding = match compiled {
+            Err(error) => Check::Policies.fault(format!("It is ignored. {error}"), "Correct it, or delete it:"),
+            Ok(policy) => {
+                let matched = labels.as_ref()?.iter().flat_map(|(namespace, pod)| policy.matched_by(namespace, pod));
+                let message =
+                    format!("No workload, awake or asleep, matches {}.", unmatched(policy, &matched.collect())?);
+                Check::Policies.warning(message, "Check the labels:")
+            }
+        };
+        Some(finding.about(Object::global("StartPolicy", name)).run(Command::kubectl(["edit", "startpolicy", name])))
     };
     let all_good = match policies.len() {
         0 => "There is no StartPolicy, and none is needed.".into(),
@@ -78,6 +100,22 @@ mod tests {
         let [finding] = &findings[..] else { panic!("{findings:?}") };
         assert_eq!(finding.object, Some(Object::global("StartPolicy", "bad")));
         assert!(finding.message.contains("spec.spread"));
+    }
+
+    #[test]
+    fn a_selector_that_matches_no_workload_is_a_warning_and_one_that_is_asleep_is_not() {
+        let tier = |name: &str| json!({"podSelector": {"matchLabels": {"tier": name}}});
+        let policies = Ok(vec![
+            policy("asleep", tier("backend")),
+            policy("typo", tier("bakend")),
+            policy("after", json!({"after": [tier("backend"), tier("databse")]})),
+        ]);
+        let spec = json!({"replicas": 0, "selector": {}, "template": {"metadata": {"labels": {"tier": "backend"}}}});
+        let deployments = Ok(vec![from(json!({"metadata": {"namespace": "shop"}, "spec": spec}))]);
+        let findings = check(&Survey { policies, deployments, ..survey() }).unwrap();
+        let [typo, after] = &findings[..] else { panic!("{findings:?}") };
+        assert!(typo.message.ends_with("matches spec.podSelector."), "{typo:?}");
+        assert!(after.message.ends_with("matches spec.after[1]."), "{after:?}");
     }
 
     #[test]

@@ -29,9 +29,8 @@ fn style(level: Level) -> Style {
 
 /// Messages quote policies and annotations, which must not move the cursor or pass for a line of ours.
 fn printable(text: &str) -> String {
-    let is_bidirectional = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let escape =
-        |c: char| if c.is_control() || is_bidirectional(c) { c.escape_default().collect() } else { c.to_string() };
+        |c: char| if rampmeter_api::text::is_unprintable(c) { c.escape_default().collect() } else { c.to_string() };
     text.chars().map(escape).collect()
 }
 

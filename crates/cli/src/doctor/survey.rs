@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::{LimitRange, LimitRangeItem, Namespace, Node, Pod, ResourceQuota};
 use kube::api::ListParams;
 use kube::core::DeserializeGuard;
@@ -44,6 +45,8 @@ pub struct Survey {
     pub other_pods: Read<()>,
     pub deployments: Read<Vec<Deployment>>,
     pub stateful_sets: Read<Vec<StatefulSet>>,
+    pub jobs: Read<Vec<Job>>,
+    pub cron_jobs: Read<Vec<CronJob>>,
     pub autoscalers: Read<Vec<HorizontalPodAutoscaler>>,
     /// Whether any adapter does.
     pub serves_warm_cpu: bool,
@@ -94,6 +97,8 @@ impl Survey {
             deployments,
             stateful_sets,
             limit_ranges,
+            jobs: list_in(client, scope.as_deref(), all()).await,
+            cron_jobs: list_in(client, scope.as_deref(), all()).await,
             autoscalers: list_in(client, scope.as_deref(), all()).await,
             serves_warm_cpu: serves_warm_cpu(client).await,
             quotas: list_in(client, scope.as_deref(), all()).await,

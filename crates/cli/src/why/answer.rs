@@ -195,7 +195,7 @@ impl Answer {
         let (hold, time) = (&queue[place].hold, duration::text(waited(pod)));
         let ahead: Vec<_> = queue[..place].iter().map(|queued| full_name(&queued.pod)).collect();
         let expected = hold.awaited.is_none().then_some(hold.expected.max(1));
-        let cause = if hold.policy.is_some() { hold.cause() } else { "no controller has lifted it yet".into() };
+        let cause = if hold.policy.is_some() { hold.cause(None) } else { "no controller has lifted it yet".into() };
         let turn = match expected {
             None => "It goes once that is Ready, or when maxWait is over.".into(),
             _ if hold.policy.is_none() => "No policy keeps it. If it stays, try `rampmeter doctor`.".into(),
@@ -224,7 +224,7 @@ impl Answer {
             false => "the node is not Ready".into(),
             // Only waiters can see such load.
             true if is_unopposed => "the node's CPU is full of other work, or the controller is behind".into(),
-            true => hold.cause(),
+            true => hold.cause(None),
         };
         let turn = match (expected, pod.ticket.as_ref().map(|ticket| (ticket.order, ticket.free_millicores))) {
             (None, _) => "It goes once that is Ready, or when maxWait is over.".into(),

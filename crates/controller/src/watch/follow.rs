@@ -12,8 +12,8 @@ use kube::{Api, Client, ResourceExt};
 use rampmeter_api::boost::{LimitRanges, limits_cpu};
 use rampmeter_api::inject::{Minimums, job_is_exempt};
 use rampmeter_api::names::{INSTALLATION, LONGER_PROBES, PAUSED};
-use rampmeter_api::{missed, node, pod, probes, sidecars, warmup};
-use rampmeter_core::{MINUTE, Millis, News, Stage};
+use rampmeter_api::{job, missed, node, pod, probes, sidecars, warmup};
+use rampmeter_core::{MINUTE, Millis, News, PodId, Stage};
 use tokio::sync::mpsc;
 
 use super::feed::Change;
@@ -72,7 +72,12 @@ pub async fn follow_all(client: Client, view: Arc<View>, inputs: mpsc::Sender<In
     });
     let jobs = follow(to, lean(&client), |cluster, event: Event<Job>| {
         cluster.jobs.apply(&event, job_is_exempt);
-        None::<News>
+        let changed = cluster.awaitable_jobs.apply(&event, job::facts);
+        let news = |(namespace, name): (String, String)| {
+            let job = cluster.awaitable_jobs.get(&namespace, &name).cloned().flatten();
+            News::Job(PodId { namespace: namespace.into(), name: name.into(), uid: "".into() }, job)
+        };
+        changed.into_iter().map(news).collect::<Vec<_>>()
     });
     let nodes = follow(to, lean(&client), |cluster, event| node_changed(cluster, event, &view.options));
     let webhooks = stream::named(Api::<MutatingWebhookConfiguration>::all(client.clone()), INSTALLATION);
@@ -143,7 +148,7 @@ fn pod_changed(cluster: &mut Cluster, event: Event<Pod>, options: &Options) -> V
         cluster.feed.remember(&mut cluster.recent, jiff::Timestamp::now().as_second(), &event);
     }
     cluster.pods_listed |= matches!(event, Event::InitDone);
-    let mut inputs = Vec::new();
+    let mut inputs = Vec::from_iter(cluster.by_hand.newly_released(&event).map(Input::ReleasedByHand));
     if let (Event::InitApply(pod) | Event::Apply(pod), News::Pod(_, facts)) = (&event, &news) {
         // A pod with no probes is Ready from the first.
         if facts.is_learned() && !matches!(facts.stage, Stage::Running { age: LONG_AGO.., .. }) {

@@ -32,7 +32,10 @@ impl Bulky for Node {
 
 impl Bulky for Job {
     fn shed(&mut self) {
-        self.spec.iter_mut().for_each(|spec| spec.template = Default::default());
+        for template in self.spec.iter_mut().map(|spec| &mut spec.template) {
+            template.spec = None;
+            template.metadata.iter_mut().for_each(|metadata| metadata.annotations = None);
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use rampmeter_core::rescue::Recent;
 use tokio::sync::watch as signal;
 
 use super::boosts::Boosts;
+use super::by_hand::ByHand;
 use super::feed::Feed;
 use super::first_ready::FirstReady;
 use super::guards::Guards;
@@ -33,6 +34,8 @@ pub struct Cluster {
     pub minimums: Mirror<Minimums>,
     /// Whether each Job is exempt.
     pub jobs: Mirror<bool>,
+    pub(super) awaitable_jobs: Mirror<Option<rampmeter_core::Job>>,
+    pub(super) by_hand: ByHand,
     /// `None` until it is known.
     pub paused: Option<bool>,
     pub guards: Guards,
@@ -107,6 +110,8 @@ impl View {
             foreign_nodes: Arc::new([]),
             minimums: Mirror::default(),
             jobs: Mirror::default(),
+            awaitable_jobs: Mirror::default(),
+            by_hand: ByHand::default(),
             paused: None,
             guards: Guards::new(options.image.clone(), announcer),
             boosts: Boosts::default(),

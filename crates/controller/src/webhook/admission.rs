@@ -138,7 +138,7 @@ impl Injector {
     fn boost_and_shield(&self, namespace: &str, mut pod: Pod, terms: &Terms, is_counted: bool) -> Patch {
         let patch = edit(&mut pod, |pod| {
             if terms.asks_for_shield() {
-                shield::raise(pod);
+                shield::raise(pod, terms);
             }
             let cluster = self.view.lock();
             boost::lend(

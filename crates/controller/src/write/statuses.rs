@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::core::DeserializeGuard;
 use kube::{Api, Client};
-use rampmeter_api::policy::{BOOST_NOT_ENABLED, Condition, DepartedStart, READY, StartPolicy, StartPolicyStatus};
+use rampmeter_api::policy::{
+    BOOST_NOT_ENABLED, Condition, DepartedStart, MATCHED, READY, StartPolicy, StartPolicyStatus, unmatched,
+};
 use rampmeter_core::jitter::Backoff;
 use rampmeter_core::{Millis, PolicyOutlook, SECOND};
 use serde_json::{Value, json};
@@ -24,6 +26,31 @@ const PERIOD: Millis = SECOND;
 const SPACING: Millis = 50;
 /// Keeps the object small. Only a new controller misses the older ones.
 const MOST_DEPARTED: usize = 200;
+
+/// It stays true until the spec changes, so that a workload which is asleep doesn't look like a typo.
+fn matched(stored: &Stored, outlook: Option<&PolicyOutlook>) -> Option<Condition> {
+    let old = stored.status.conditions.iter().flatten().find(|old| old.r#type == MATCHED);
+    let has_matched = old.is_some_and(|old| old.status == "True" && old.observed_generation == stored.generation);
+    let (status, reason, message) = match unmatched(stored.compiled.as_ref().ok()?, &outlook?.matched)
+        .filter(|_| !has_matched)
+    {
+        None => ("True", MATCHED, "No selector is without a match.".into()),
+        Some(fields) => (
+            "False",
+            "NoMatch",
+            format!("No pod has matched {fields} yet. `rampmeter doctor` tells a typo from a workload that is asleep."),
+        ),
+    };
+    let unchanged = old.filter(|old| old.status == status);
+    Some(Condition {
+        r#type: MATCHED.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message,
+        observed_generation: stored.generation,
+        last_transition_time: unchanged.map_or_else(|| clock::wall_time(clock::now()), |old| old.last_transition_time),
+    })
+}
 
 fn status(stored: &Stored, outlook: Option<&PolicyOutlook>, options: &Options) -> StartPolicyStatus {
     let (is_ready, reason, message) = match &stored.compiled {
@@ -67,7 +94,7 @@ fn status(stored: &Stored, outlook: Option<&PolicyOutlook>, options: &Options) -
         observed_generation: stored.generation,
         held: Some(outlook.map_or(0, |outlook| outlook.held.into())),
         starting: Some(outlook.map_or(0, |outlook| outlook.starting.into())),
-        conditions: Some(vec![ready]),
+        conditions: Some(std::iter::once(ready).chain(matched(stored, outlook)).collect()),
         departed_starts: Some(departed).filter(|departed| !departed.is_empty()),
     }
 }
@@ -101,5 +128,27 @@ pub async fn keep(client: Client, view: Arc<View>, inputs: mpsc::Sender<Input>, 
             clock::pause(SPACING).await;
         }
         if has_failed { clock::back_off(&mut backoff).await } else { backoff.reset() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rampmeter_api::policy::compile;
+
+    use super::*;
+
+    #[test]
+    fn a_selector_without_a_match_is_named_unless_this_spec_has_had_one() {
+        let policy = json!({"metadata": {"name": "a"}, "spec": {"podSelector": {"matchLabels": {"tier": "bakend"}}}});
+        let compiled = compile(&serde_json::from_value(policy).unwrap()).map(Arc::new);
+        let mut stored =
+            Stored { name: "a".into(), uid: None, generation: Some(1), compiled, status: Default::default() };
+        let asleep = PolicyOutlook { held: 0, starting: 0, departed: Vec::new(), matched: Default::default() };
+        let awake = PolicyOutlook { held: 0, starting: 0, departed: Vec::new(), matched: [None].into() };
+        assert!(matched(&stored, Some(&asleep)).unwrap().message.contains("spec.podSelector"));
+        stored.status.conditions = Some(vec![matched(&stored, Some(&awake)).unwrap()]);
+        assert_eq!(matched(&stored, Some(&asleep)).unwrap().status, "True");
+        stored.generation = Some(2);
+        assert_eq!(matched(&stored, Some(&asleep)).unwrap().status, "False");
     }
 }

@@ -16,7 +16,7 @@ use crate::policy::gates::Gates;
 use crate::policy::hold::Settings;
 use crate::policy::rules::{Bids, Rules};
 use crate::policy::steer::Steering;
-use crate::{DepartedStart, Labels, Learned, Millis, Notice, Pod, PodCounters, PodId, Policy, Reading, Stage};
+use crate::{DepartedStart, Job, Labels, Learned, Millis, Notice, Pod, PodCounters, PodId, Policy, Reading, Stage};
 
 pub enum News {
     /// Every pod is about to be shown again. Nothing is decided until the list ends.
@@ -39,6 +39,8 @@ pub enum News {
     /// With the starts of deleted pods that an earlier controller has saved.
     Policy(Arc<Policy>, Vec<DepartedStart>),
     PolicyGone(String),
+    /// A Job that no CronJob has made, by its namespace and name.
+    Job(PodId, Option<Job>),
     /// What the cluster has stored for a [`Pod::owner`].
     Profile(u64, Option<Learned>),
     /// The scale-down window of a [`Pod::owner`]'s autoscaler, while that wants more than its minimum.
@@ -135,6 +137,7 @@ impl Cluster {
             }
             News::PolicyGone(name) if self.rules.ledgers.remove(&*name).is_some() => self.enrol_again(now, None),
             News::Paused(_) | News::PolicyGone(_) => {}
+            News::Job(id, job) => self.rules.set_job(id, job),
             News::Profile(owner, learned) => self.profiles.stored(owner, learned),
             News::Autoscaler(owner, Some(window)) => drop(self.rules.autoscalers.insert(owner, window)),
             News::Autoscaler(owner, None) => drop(self.rules.autoscalers.remove(&owner)),
@@ -214,7 +217,7 @@ impl Cluster {
     fn remove_pod(&mut self, now: Millis, id: &PodId) {
         self.unscheduled.remove(id).into_iter().for_each(|kept| self.replicas.remove(&kept.0));
         self.gates.remove(id);
-        self.rules.dependencies.remove(id);
+        self.rules.dependencies.remove(now, id);
         let Some(name) = self.node_of.remove(&fingerprint(id)) else { return };
         let Some(entry) = self.change(now, &name, |node, _| node.find(id).ok().map(|at| node.entries.remove(at)))
         else {
@@ -228,6 +231,7 @@ impl Cluster {
 
     /// Matches pods again, after a policy or the labels of one namespace have changed.
     fn enrol_again(&mut self, now: Millis, namespace: Option<&str>) {
+        self.rules.enrol_jobs_again();
         for (pod, enrolment, _) in self.unscheduled.values_mut().map(Box::as_mut) {
             self.replicas.enrol_again(now, pod, enrolment, &mut self.rules);
             self.gates.observe(now, pod, enrolment.terms.clone(), false);

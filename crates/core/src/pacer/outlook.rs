@@ -28,6 +28,8 @@ pub struct PolicyOutlook {
     pub held: u32,
     pub starting: u32,
     pub departed: Vec<DepartedStart>,
+    /// See [`crate::Policy::matched_by`].
+    pub matched: std::collections::BTreeSet<Option<usize>>,
 }
 
 /// The whole cluster, as of the last decisions.

@@ -25,11 +25,17 @@ impl Settings {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    Pod(PodId),
+    Job(PodId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hold {
     pub reason: Reason,
     pub policy: Option<Arc<str>>,
     /// The dependency that is not Ready.
-    pub awaited: Option<PodId>,
+    pub awaited: Option<Awaited>,
     /// These two are counts on its node, or among gated pods.
     pub ahead: u32,
     pub starting: u32,
@@ -45,11 +51,22 @@ impl Hold {
         Self { reason, policy, awaited, ahead: 0, starting, expected }
     }
 
-    /// Completes "held because".
-    pub fn cause(&self) -> String {
+    /// Completes "held because". For a reader who may see only one `namespace`, it names nothing in another.
+    pub fn cause(&self, namespace: Option<&str>) -> String {
         match (&self.policy, &self.awaited) {
-            (Some(policy), Some(pod)) => {
+            (Some(policy), Some(Awaited::Pod(id) | Awaited::Job(id)))
+                if namespace.is_some_and(|own| own != &*id.namespace) =>
+            {
+                format!("StartPolicy {policy} puts it after a workload in another namespace")
+            }
+            (Some(policy), Some(Awaited::Pod(pod))) => {
                 format!("StartPolicy {policy} puts it after pod {}/{}, which is not Ready", pod.namespace, pod.name)
+            }
+            (Some(policy), Some(Awaited::Job(job))) => {
+                format!(
+                    "StartPolicy {policy} puts it after Job {}/{}, which has not succeeded",
+                    job.namespace, job.name
+                )
             }
             (Some(policy), None) if self.reason == Reason::After => {
                 format!("StartPolicy {policy} puts it after other pods, which get a few seconds to show up")

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Labels, Millis, Pod, PodId, Policy, SECOND, Terms};
+use crate::{Job, Labels, Millis, Pod, PodId, Policy, SECOND, Terms};
 use dependencies::Dependencies;
 pub use ledger::DepartedStart;
 use ledger::Ledger;
@@ -27,12 +27,13 @@ pub(crate) struct Rules {
     /// By owner: the scale-down window of an autoscaler that has asked for more than its minimum.
     pub autoscalers: FxHashMap<u64, Millis>,
     namespaces: BTreeMap<Arc<str>, Labels>,
+    jobs: BTreeMap<PodId, Job>,
 }
 
 impl Rules {
     pub fn set_policy(&mut self, now: Millis, policy: Arc<Policy>, departed: Vec<DepartedStart>) {
         let ledger = self.ledgers.entry(policy.name.clone()).or_default();
-        ledger.policy = policy;
+        (ledger.policy, ledger.matched) = (policy, Default::default());
         departed.into_iter().for_each(|start| ledger.depart(now, start));
     }
 
@@ -46,10 +47,30 @@ impl Rules {
         changed
     }
 
+    pub fn set_job(&mut self, id: PodId, job: Option<Job>) {
+        self.dependencies.remove_job(&id);
+        let Some(job) = job else { return drop(self.jobs.remove(&id)) };
+        let unlabelled = Labels::new();
+        let namespace = self.namespaces.get(&id.namespace).unwrap_or(&unlabelled);
+        for Ledger { policy, matched, .. } in self.ledgers.values_mut() {
+            matched.extend(policy.matched_by(namespace, &job.labels));
+            self.dependencies.add_job(&id, &job, namespace, policy);
+        }
+        self.jobs.insert(id, job);
+    }
+
+    pub fn enrol_jobs_again(&mut self) {
+        self.dependencies.forget_jobs();
+        std::mem::take(&mut self.jobs).into_iter().for_each(|(id, job)| self.set_job(id, Some(job)));
+    }
+
     /// Takes note of a new or changed pod. Only a paced one is under any policy.
     pub fn enrol(&mut self, now: Millis, pod: &Pod) -> Terms {
         let unlabelled = Labels::new();
         let namespace = self.namespaces.get(&pod.id.namespace).unwrap_or(&unlabelled);
+        for Ledger { policy, matched, .. } in self.ledgers.values_mut() {
+            matched.extend(policy.matched_by(namespace, &pod.labels));
+        }
         let policies = || self.ledgers.values().map(|ledger| &ledger.policy);
         let terms = Terms::of(policies().filter(|_| pod.is_paced()), namespace, &pod.labels);
         self.dependencies.enrol(now, pod, namespace, &terms, policies());

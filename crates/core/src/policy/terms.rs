@@ -72,6 +72,19 @@ impl Policy {
         matches(&self.namespaces, namespace) && matches(&self.pods, pod)
     }
 
+    /// The indices in `after` of the dependencies that select such a pod.
+    pub(crate) fn dependencies_on(&self, namespace: &Labels, pod: &Labels) -> impl Iterator<Item = usize> {
+        (0..self.after.len()).filter(move |&index| {
+            let among = self.after[index].namespaces.as_ref().or(self.namespaces.as_ref());
+            self.after[index].pods.matches(pod) && among.is_none_or(|among| among.matches(namespace))
+        })
+    }
+
+    /// Its selectors that match such a pod: `None` for its own, and an index for each of `after`.
+    pub fn matched_by(&self, namespace: &Labels, pod: &Labels) -> impl Iterator<Item = Option<usize>> {
+        self.dependencies_on(namespace, pod).map(Some).chain(self.selects(namespace, pod).then_some(None))
+    }
+
     fn can_hold(&self) -> bool {
         let has_limits = self.per_node != Limits::default() || self.cluster != Limits::default();
         has_limits || self.headroom > 0 || !self.after.is_empty() || self.spread > 0

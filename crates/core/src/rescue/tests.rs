@@ -40,6 +40,7 @@ fn pod(number: u64, container: Container) -> Pod {
         had_room: false,
         is_exempt: false,
         has_local_data: false,
+        is_protected: false,
         may_be_boosted: false,
         has_had_boost: false,
         boosted_millicores: None,
@@ -189,6 +190,7 @@ fn only_an_unready_pod_that_comes_back_whole_and_paced_may_be_evicted() {
     assert_eq!(obstacle(|node| node.pods[0].maker = Maker::Nobody, all), Some(Obstacle::Bare));
     assert_eq!(obstacle(|node| node.pods[0].maker = Maker::Job, all), Some(Obstacle::Job));
     assert_eq!(obstacle(|node| node.pods[0].is_exempt = true, all), Some(Obstacle::Exempt));
+    assert_eq!(obstacle(|node| node.pods[0].is_protected = true, all), Some(Obstacle::Protected));
     assert_eq!(obstacle(|node| node.is_closed = true, all), Some(Obstacle::NodeClosed));
     let by_consent = |change| [Consent::default(), all].map(|consent| obstacle(change, consent));
     assert_eq!(by_consent(|node| node.pods[0].has_local_data = true), [Some(Obstacle::LocalData), None]);

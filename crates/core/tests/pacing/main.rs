@@ -1,6 +1,7 @@
 //! Whole wakes on a virtual clock.
 
 mod across_nodes;
+mod after;
 mod before_nodes;
 mod by_hand;
 mod faults;

@@ -77,6 +77,7 @@ impl Service {
             is_deleted: false,
             workload: index as u64,
             owner: Some(index as u64),
+            is_of_job: false,
             images: self.pull.map_or(u64::MAX, |_| index as u64),
             priority: self.priority,
             created: 0,

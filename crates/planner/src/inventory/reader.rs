@@ -8,6 +8,8 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{LimitRangeItem, Node};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::DeserializeGuard;
+use rampmeter_api::names::STARTUP_CPU;
+use rampmeter_api::pod::parse_cost;
 use rampmeter_api::policy::{self, StartPolicy};
 use rampmeter_api::profile::StartProfile;
 use rampmeter_api::quantity::Amount;
@@ -144,6 +146,9 @@ impl Reader {
                 self.inventory.misspelt.push(format!("{} of {title}", fault.split(':').next().unwrap_or_default()));
             }
         }
+        if is_known && !object["metadata"]["uid"].is_null() {
+            self.drop_bad_costs(origin, &kind, &mut object);
+        }
         let outcome = match is_known {
             true => typed(&mut object, "metadata").and_then(|metadata| self.take(origin, &kind, metadata, &mut object)),
             false => self.take_other(origin, &kind, &mut object),
@@ -158,6 +163,22 @@ impl Reader {
                 return self.inventory.notes.push(format!("{origin}: {message}. It is left out."));
             }
             self.refuse(Problem { origin: origin.into(), message });
+        }
+    }
+
+    /// The controller ignores such an annotation too, and whoever plans a cluster may have no right to correct it.
+    fn drop_bad_costs(&mut self, origin: &str, kind: &str, object: &mut Value) {
+        let [namespace, name] =
+            ["namespace", "name"].map(|field| object["metadata"][field].as_str().unwrap_or_default());
+        let title = format!("{kind} {namespace}/{name}");
+        for place in ["", "/spec/template", "/spec/jobTemplate/spec/template"] {
+            let Some(Value::Object(annotations)) = object.pointer_mut(&format!("{place}/metadata/annotations")) else {
+                continue;
+            };
+            if let Some(Err(error)) = annotations.get(STARTUP_CPU).and_then(Value::as_str).map(parse_cost) {
+                annotations.remove(STARTUP_CPU);
+                self.inventory.notes.push(format!("{origin}: {title}: {error}."));
+            }
         }
     }
 

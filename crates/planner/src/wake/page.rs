@@ -74,6 +74,6 @@ impl Wake<'_> {
             lists: summary.lists(),
             sections: std::iter::once(measured).chain(modelled).collect(),
         };
-        page.to_string()
+        rampmeter_api::text::printable_lines(&page.to_string())
     }
 }

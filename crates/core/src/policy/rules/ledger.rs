@@ -65,6 +65,8 @@ pub struct DepartedStart {
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
     pub policy: Arc<Policy>,
+    /// See [`Policy::matched_by`]. It holds every match since the policy was last set.
+    pub matched: BTreeSet<Option<usize>>,
     total: Usage,
     nodes: BTreeMap<Arc<str>, Usage>,
     departed: BTreeMap<Arc<str>, DepartedStart>,

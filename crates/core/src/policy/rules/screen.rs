@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::dependencies::Unmet;
 use super::ledger::{Bid, Ledger, Level};
 use super::{Rules, Usage};
-use crate::{Limits, MINUTE, Millis, Pod, PodId, Rate, Reason, Requests, SECOND, Terms};
+use crate::{Awaited, Limits, MINUTE, Millis, Pod, Rate, Reason, Requests, SECOND, Terms};
 
 /// Measured: no app begins sooner than this after its release is decided.
 const SHORTEST_RELEASE: Millis = 300;
@@ -25,7 +25,7 @@ const MOST_BIDS_AHEAD: usize = 256;
 pub(crate) struct Barrier {
     pub reason: Reason,
     pub policy: Arc<str>,
-    pub awaited: Option<PodId>,
+    pub awaited: Option<Awaited>,
     pub expected: Millis,
     /// How long a rate could hold the pod if it were the last in the queue.
     pub rate_needs: Millis,
@@ -83,9 +83,9 @@ impl<'a> Screen<'a> {
 
     /// The barrier that holds the pod regardless of what else is starting.
     pub fn own_barrier(&self, own: &Applicant) -> Option<Barrier> {
-        let unmet = self.rules.dependencies.unmet(self.now, &own.pod.id, own.joined_queue, own.is_after_reboot);
-        let after = unmet.map(|Unmet { policy, pod, grace_left }| Barrier {
-            awaited: pod,
+        let unmet = self.rules.dependencies.unmet(self.now, own.pod, own.joined_queue, own.is_after_reboot);
+        let after = unmet.map(|Unmet { policy, awaited, grace_left }| Barrier {
+            awaited,
             ..Barrier::new(Reason::After, &policy, grace_left)
         });
         after.or_else(|| {
