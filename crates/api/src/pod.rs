@@ -37,7 +37,9 @@ pub fn ticket(pod: &Pod) -> Option<Ticket> {
 
 /// What its waiter said as it left.
 pub fn report(pod: &Pod) -> Option<Report> {
-    Report::parse(terminated(waiter_status(pod)?)?.message.as_deref()?)
+    let end = terminated(waiter_status(pod)?)?;
+    let left_on_node = end.finished_at.as_ref().and_then(|time| time.0.as_millisecond().try_into().ok());
+    Some(Report { left_on_node, ..Report::parse(end.message.as_deref()?)? })
 }
 
 /// The kubelet's reason, if the waiter can't be run.
@@ -120,10 +122,13 @@ impl BadStartupCpu {
 }
 
 pub fn declared_cost(pod: &Pod) -> Result<Option<Millis>, BadStartupCpu> {
-    let Some(text) = annotation(pod, STARTUP_CPU) else { return Ok(None) };
+    annotation(pod, STARTUP_CPU).map(parse_cost).transpose()
+}
+
+pub fn parse_cost(text: &str) -> Result<Millis, BadStartupCpu> {
     let cost = text.trim().parse::<SignedDuration>().ok().and_then(|cost| Millis::try_from(cost.as_millis()).ok());
     let cost = cost.filter(|cost| (1..=LONGEST_STARTUP_CPU).contains(cost));
-    cost.map(Some).ok_or_else(|| BadStartupCpu(text.chars().take(40).collect()))
+    cost.ok_or_else(|| BadStartupCpu(text.chars().take(40).collect()))
 }
 
 /// Good within one process only.
@@ -149,6 +154,7 @@ pub fn facts(pod: &Pod, now: Timestamp) -> Option<core::Pod> {
     Some(core::Pod {
         workload: Version::of(pod)?.key(lasting_owner.unwrap_or_else(maker)),
         owner: lasting_owner,
+        is_of_job: owner(pod).is_some_and(|owner| owner.kind == "Job" && owner.api_version == "batch/v1"),
         id,
         node,
         labels: Arc::new(pod.metadata.labels.clone().unwrap_or_default()),

@@ -6,6 +6,7 @@ use rampmeter_core::waiter::{Cpu, Load, Step, Waiter};
 use rampmeter_core::{Millis, Order, Report, SECOND, Ticket};
 
 use crate::agenda::{Happening, rounded};
+use crate::counters::NODE_CLOCK;
 use crate::replica::{State, Waiting};
 use crate::{Activity, Model};
 
@@ -89,7 +90,8 @@ impl Model {
                 Step::Go(report) => {
                     let machine = &self.cluster.machines[self.pods[pod].node];
                     let (cpus, version) = (machine.millicores.div_ceil(1000), 2 - u8::from(machine.has_cgroup_v1));
-                    let report = Report { cpus: Some(cpus), cgroup: Some(version), ..report };
+                    let left_on_node = Some(NODE_CLOCK + waiting.polls / SECOND * SECOND);
+                    let report = Report { cpus: Some(cpus), cgroup: Some(version), left_on_node, ..report };
                     self.lapses += usize::from(waiting.polls > waiting.hold_ends && is_hold(replica.volume.as_ref()));
                     self.log.iter_mut().for_each(|log| log.reports.push(report));
                     replica.state = State::Launching;

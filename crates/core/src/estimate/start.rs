@@ -88,12 +88,8 @@ impl Start {
         let cost = if self.has_overrun(now, cost) { Cost { source: Source::Guess, ..*cost } } else { *cost };
         let mut job = cost.job(pod.share, self.patience, cores, self.used, -(self.age(now) as f64));
         job.tail = (job.tail - (self.used - cost.expected).max(0.0)).max(0.0);
-        if let Some(took) = self.took {
-            // A quick start can be over before we hear of it. The others still lost the CPU time that it used.
-            let uncredited =
-                if cost.is_known() { cost.expected.min((took + ROUNDING) as f64 * cores) - self.used } else { 0.0 };
-            let work = if self.age(now) < took + LATEST_NEWS { uncredited.max(0.0) } else { 0.0 };
-            return Job { begins: 0.0, work, margin: 0.0, deadline: None, is_guess: false, ..job };
+        if self.took.is_some() {
+            return Job { begins: 0.0, work: 0.0, margin: 0.0, deadline: None, is_guess: false, ..job };
         }
         job.begins = if self.proven() as f64 > cost.expected * LITTLE { 0.0 } else { job.begins };
         self.asleep_since.map_or(job, |since| job.stalled_for(self.age(now).saturating_sub(since)))
@@ -117,7 +113,7 @@ impl Start {
         self.served = self.age(now);
         if job.begins == 0.0 && !job.is_stalled {
             self.used += offer * time;
-            self.lost += if job.work > 0.0 && self.took.is_none() { time * (1.0 - offer / job.cores) } else { 0.0 };
+            self.lost += if job.work > 0.0 { time * (1.0 - offer / job.cores) } else { 0.0 };
         }
     }
 

@@ -66,18 +66,21 @@ fn read_pod(entry: &mut Entry, now: Millis, counters: &PodCounters, lessons: &mu
 /// Takes in the report of a waiter that has just exited. If it saw a free core, the starts had all that they wanted.
 pub(super) fn reported(node: &mut Node, now: Millis, report: Report) {
     let Some(busy) = report.busy_millicores.map(|millicores| millicores as f64 / 1000.0) else { return };
-    // We hear of a waiter's exit and of a start's beginning with about the same delay.
-    let had_begun = |entry: &Entry| entry.notes.phase_since < now && !entry.is_waiting();
-    let begun = node.entries.iter().filter(|entry| had_begun(entry) && !matches!(entry.notes.phase, Phase::Settled));
+    let is_under_way = |entry: &Entry| matches!(entry.notes.phase, Phase::Launching | Phase::Starting(_));
+    let begun = node.entries.iter().filter(|entry| is_under_way(entry) && entry.notes.phase_since < now);
     node.seen.saw_load(now, busy, begun.map(|entry| entry.pod.most_cores()).sum());
     let (cpu, seen) = (node.cpu(now), &node.seen);
     if (node.cores() - busy) * 1000.0 < IDLE_MILLICORES as f64 {
         return;
     }
     let used = (busy - cpu.load() - (node.cores() - cpu.cores)).max(0.0);
-    let is_computing = |entry: &Entry| entry.job(now, cpu.cores, seen).is_some_and(|job| job.is_computing());
-    let starts = node.entries.iter_mut().filter(|entry| is_computing(entry)).filter_map(|entry| entry.start_mut());
-    let starts: Vec<_> = starts.filter(|start| start.age(now) > SECOND + SECOND / 2).collect();
+    // The report may be seconds old. Both times are rounded, and an app needs a moment to get going.
+    let had_begun =
+        |entry: &Entry| entry.pod.began_on_node.is_some_and(|began| Some(began + 2 * SECOND) <= report.left_on_node);
+    let is_computing =
+        |entry: &Entry| had_begun(entry) && entry.job(now, cpu.cores, seen).is_some_and(|job| job.is_computing());
+    let starts: Vec<_> =
+        node.entries.iter_mut().filter(|entry| is_computing(entry)).filter_map(|entry| entry.start_mut()).collect();
     let (offered, count) = (starts.iter().map(|start| start.offer()).sum::<f64>(), starts.len() as f64);
     starts.into_iter().for_each(|start| start.saw_free_cores(used / offered));
     node.seen.width = (count > 0.0 && used > count / 2.0).then_some(used / count).or(node.seen.width);

@@ -186,6 +186,9 @@ pub struct Report {
     /// The node's cgroup version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cgroup: Option<u8>,
+    /// When the waiter exited, on the clock of [`crate::Pod::began_on_node`]. The kubelet tells that, and not the waiter.
+    #[serde(skip)]
+    pub left_on_node: Option<Millis>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -222,6 +225,7 @@ impl Report {
             held_for: None,
             cpus: None,
             cgroup: None,
+            left_on_node: None,
         }
     }
 

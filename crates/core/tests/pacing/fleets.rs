@@ -64,93 +64,51 @@ fn fleet(name: &str, seed: u64) -> Model {
     }
 }
 
+/// All Ready and the mean, in seconds over three seeds: with long probes, in the first wake and in the learned one.
+fn wakes(name: &str) -> [(f64, f64); 3] {
+    let mut means = [(0.0, 0.0); 3];
+    for seed in 0..3 {
+        let mut model = fleet(name, seed);
+        let (first, learned) = (figures(&mut model), figures(&mut model.again()));
+        let long_probes = figures(&mut fleet(name, seed).by(Strategy::LongProbes));
+        for (mean, (all_ready, mean_ready, restarts)) in means.iter_mut().zip([long_probes, first, learned]) {
+            assert_eq!(restarts, 0, "{name}, seed {seed}");
+            *mean = (mean.0 + all_ready / 3000.0, mean.1 + mean_ready / 3000.0);
+        }
+    }
+    means
+}
+
 #[test]
-fn explore() {
-    let only = std::env::var("FLEET").ok();
-    for name in [
-        "morning",
-        "legacy",
-        "mixed",
-        "calm",
-        "tiny",
-        "tails",
-        "cold",
-        "heavy-images",
-        "singles",
-        "office",
-        "narrow",
-        "late",
-        "estate",
+fn on_one_core_the_last_pod_keeps_up_with_long_probes_and_the_others_are_sooner() {
+    for (name, part_of_mean, added_to_mean) in [
+        ("morning", 0.72, 0.0),
+        ("legacy", 0.72, 0.0),
+        ("singles", 0.72, 0.0),
+        ("mixed", 1.0, 3.0),
+        ("cold", 1.0, 3.0),
+        ("heavy-images", 1.0, 3.0),
     ] {
-        if only.as_ref().is_some_and(|only| only != name) {
-            continue;
-        }
-        for is_read in [true, false] {
-            let mut sums = [[0.0; 3]; 4];
-            let mut writes = [0, 0];
-            for seed in 0..10 {
-                let make = || fleet(name, seed).with(|own| own.machines[0].is_read = is_read);
-                let mut model = make();
-                let lp = figures(&mut make().by(Strategy::LongProbes));
-                let first = figures(&mut model);
-                let show = |model: &Model| {
-                    if only.is_some() && seed == 0 && is_read {
-                        println!(
-                            "{:?}\n{:?}",
-                            model.log().starts.iter().map(|s| (s.0 / 1000, s.1)).collect::<Vec<_>>(),
-                            model.ready_times().iter().map(|t| t / 1000).collect::<Vec<_>>()
-                        )
-                    }
-                };
-                show(&model);
-                writes[0] += model.log().writes.len() * 10 / model.ready_times().len();
-                let mut model = model.again();
-                let second = figures(&mut model);
-                show(&model);
-                if only.is_some() && seed == 0 && is_read {
-                    (0..5).for_each(|i| println!("{:?}", model.profile(i).cost()));
-                }
-                writes[1] += model.log().writes.len() * 10 / model.ready_times().len();
-                let third = figures(&mut model.again());
-                for (sum, own) in sums.iter_mut().zip([lp, first, second, third]) {
-                    *sum = [sum[0] + own.0 / 1e4, sum[1] + own.1 / 1e4, sum[2] + f64::from(own.2)];
-                }
-            }
-            println!(
-                "{name:13} {is_read:5} {} w {writes:?}",
-                sums.map(|[a, m, r]| format!("{a:4.0}/{m:3.0} r{r}")).join(" | ")
-            );
-        }
+        let all @ [long_probes, first, learned] = wakes(name);
+        assert!(first.0 <= long_probes.0 + 12.0 && learned.0 <= long_probes.0 + 6.0, "{name}: {all:?}");
+        assert!(learned.1 <= long_probes.1 * part_of_mean + added_to_mean, "{name}: {all:?}");
     }
 }
 
 #[test]
-fn explore_generated() {
-    for cores in [2, 4, 8, 16, 32, 64] {
-        let (mut columns, mut restarts): ([Vec<f64>; 5], _) = (Default::default(), 0);
-        for seed in 0..24 {
-            let lp = figures(&mut crate::wakes::generated(cores, seed).by(Strategy::LongProbes));
-            let mut model = crate::wakes::generated(cores, seed);
-            let (first, learned) = (figures(&mut model), figures(&mut model.again()));
-            restarts += first.2 * 1000 + learned.2;
-            for (column, own) in columns.iter_mut().zip([
-                first.0 / lp.0,
-                first.1 / lp.1,
-                learned.0 / lp.0,
-                learned.1 / lp.1,
-                (learned.1 - lp.1) / 1000.0,
-            ]) {
-                column.push(own)
-            }
-        }
-        println!(
-            "{cores:3} r{restarts} {}",
-            columns
-                .map(|mut own| {
-                    own.sort_by(f64::total_cmp);
-                    format!("{:.2} {:.2}", own[12], own[21])
-                })
-                .join(" | ")
-        );
+fn cheap_starts_cost_nothing_once_they_are_learned_and_tails_are_not_waited_for() {
+    for name in ["calm", "tiny"] {
+        let all @ [long_probes, _, learned] = wakes(name);
+        assert!(learned.0 <= long_probes.0 + 2.0, "{name}: {all:?}");
+    }
+    let all @ [.., learned] = wakes("tails");
+    assert!(learned.0 <= 56.0, "{all:?}");
+}
+
+#[test]
+fn on_eight_cores_with_a_slow_kubelet_the_last_pod_keeps_up_with_long_probes() {
+    for name in ["office", "narrow", "late", "estate"] {
+        let all @ [long_probes, first, learned] = wakes(name);
+        assert!(first.0 <= long_probes.0 + 40.0 && learned.0 <= long_probes.0 + 25.0, "{name}: {all:?}");
     }
 }
