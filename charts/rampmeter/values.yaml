@@ -33,8 +33,8 @@ injection:
   policy: auto
 
 # The longest that a pod is held. A random 0 to 50% is added, so that held pods do not all go at the same moment.
-# The default of 15m is extended, up to two hours, while pods on the node keep turning Ready. Any other value is a fixed limit.
-maxWait: 15m
+# auto is 15m, extended up to two hours while pods on the node keep turning Ready. A duration is a fixed limit.
+maxWait: auto
 
 # How much longer a paced container may take to start before its probes kill it: auto, off, or a duration to add, 1s to 24h.
 # auto gives it four times its own patience, but at least 1m and at most 5m more. The annotation rampmeter.dev/longer-probes wins.
@@ -49,8 +49,10 @@ ticketsPerSecond: 200
 kubelet:
   # Reads the CPU time of starts from the nodes' kubelets. Without it pacing stays safe, but wakes are slower.
   read: true
-  # Reads only kubelets whose certificate the cluster's CA has signed. Many clusters' are self-signed.
-  verifyCertificate: false
+  # Reads only kubelets whose certificate passes verification. Self-signed ones, such as kubeadm's, are read only with false.
+  verifyCertificate: true
+  # The PEM certificates that sign the kubelets', where the cluster's CA does not, as on OpenShift.
+  caBundle: ""
 
 autoscaling:
   # Offers warm_cpu_utilization, a pod's CPU use without its warm-up, to autoscalers. Needs metrics.k8s.io.
@@ -70,13 +72,19 @@ boost:
   # Gives the controller the right to resize pods, which it uses only to take back what a StartPolicy's boost has lent.
   enabled: false
 
+crds:
+  # auto, true or false: whether the chart has the CRDs of policies, profiles and StartLogs.
+  # auto has them for Helm, Flux and Argo CD, but not in a plain `helm template`, since kubectl would delete them with the rest.
+  enabled: auto
+
 verifyJob:
   # Ends an install with a Job that checks that the API server can reach the webhook.
   enabled: true
 
 uninstallJob:
-  # Lifts our scheduling gates and ends boosts after an uninstall. It can be off if no policy has holdAt: Scheduling or boost.
-  enabled: true
+  # auto, true or false: whether a Job lifts our scheduling gates and ends boosts after an uninstall.
+  # auto has it for Helm and Flux. true has it for Argo CD too, which can't finish a deletion until the Job succeeds.
+  enabled: auto
 
 # error, warn, info or debug, which logs every ticket.
 logLevel: info
@@ -136,7 +144,6 @@ networkPolicy:
 admissionPolicy:
   # Adds a ValidatingAdmissionPolicy that lets the controller change only its own fields of a pod.
   # Only with it may the controller delete the pods that their waiter blocks.
-  # In the output of `helm template`, a second one keeps kubectl from deleting the CRDs of your policies and profiles.
   enabled: true
 
 monitoring:

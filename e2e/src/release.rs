@@ -46,6 +46,7 @@ pub struct Release {
     pub image_archive: PathBuf,
     pub chart: PathBuf,
     pub manifests: PathBuf,
+    pub crds: PathBuf,
 }
 
 impl Release {
@@ -71,6 +72,7 @@ impl Release {
             image_archive: directory.join("rampmeter-image.tar"),
             chart: directory.join(format!("rampmeter-{VERSION}.tgz")),
             manifests: directory.join("install.yaml"),
+            crds: directory.join("crds.yaml"),
             directory,
         };
 
@@ -78,6 +80,7 @@ impl Release {
         fs::write(&release.image_archive, Image::archive_of_all(&images, &format!("{repository}:{VERSION}"))?)?;
         chart::package(repository, &release.chart)?;
         fs::write(&release.manifests, chart::render(&release.chart)?)?;
+        fs::write(&release.crds, chart::render_crds(&release.chart)?)?;
 
         let ingredients = Ingredients::read()?;
         fs::write(release.directory.join("rampmeter-sbom.cdx.json"), format!("{:#}\n", ingredients.sbom()))?;

@@ -22,6 +22,14 @@ Helm, Flux and Argo CD tell a chart which kinds the cluster serves, and they kno
 {{ if .Capabilities.APIVersions.Has "batch/v1/Job" }}true{{ end }}
 {{- end }}
 
+{{/* A CRD lacks our name label, so that a deletion by that label leaves it. */}}
+{{- define "rampmeter.crd" -}}
+{{- $crd := .root.Files.Get (print "files/" .plural ".yaml") | fromYaml }}
+{{- with omit (.root.Values.commonLabels | default dict) "app.kubernetes.io/name" }}{{ $_ := set $crd.metadata "labels" . }}{{ end }}
+{{- with .annotations }}{{ $_ := set $crd.metadata "annotations" . }}{{ end }}
+{{- toYaml $crd }}
+{{- end }}
+
 {{- define "rampmeter.metadata" -}}
 name: rampmeter
 labels:

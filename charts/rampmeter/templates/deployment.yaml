@@ -59,8 +59,10 @@ spec:
             - {{ print "--waiter-pull-secret=" . | quote }}
             {{- end }}
             - {{ print "--node-selector=" (toJson .Values.nodeSelector) | quote }}
-            - --max-wait={{ .Values.maxWait }}
-            {{- /* Left out at its default, so that an older image still starts. */}}
+            {{- /* These are left out at their defaults, so that an older image still starts. */}}
+            {{- with .Values.maxWait }}{{ if ne . "auto" }}
+            - --max-wait={{ . }}
+            {{- end }}{{ end }}
             {{- with dig "ticketsPerSecond" 200 .Values.AsMap | int }}{{ if ne . 200 }}
             - --tickets-per-second={{ . }}
             {{- end }}{{ end }}
@@ -69,8 +71,6 @@ spec:
             {{- end }}{{ end }}
             {{- if not (include "rampmeter.readsKubelets" .) }}
             - --no-kubelet-reads
-            {{- else if dig "kubelet" "verifyCertificate" false .Values.AsMap }}
-            - --verify-kubelet-certificate
             {{- end }}
             {{- if dig "rescue" "enabled" false .Values.AsMap }}
             - --rescue
@@ -96,9 +96,15 @@ spec:
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
-            {{- /* Not a flag, which an older image would refuse. */}}
+            {{- /* Not flags, which an older image would refuse. */}}
             {{- with ((.Values.affinity | default dict).nodeAffinity | default dict).requiredDuringSchedulingIgnoredDuringExecution }}
             - {name: RAMPMETER_NODE_AFFINITY, value: {{ toJson . | quote }}}
+            {{- end }}
+            {{- if not (dig "kubelet" "verifyCertificate" true .Values.AsMap) }}
+            - {name: RAMPMETER_VERIFY_KUBELET_CERTIFICATE, value: "false"}
+            {{- end }}
+            {{- with dig "kubelet" "caBundle" "" .Values.AsMap }}
+            - {name: RAMPMETER_KUBELET_CA_BUNDLE, value: {{ toJson . }}}
             {{- end }}
             {{- range .Values.extraEnv }}
             - {{ toJson . }}

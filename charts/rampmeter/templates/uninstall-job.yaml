@@ -7,7 +7,8 @@ labels:
 annotations:
   helm.sh/hook: {{ .hook }}
   helm.sh/hook-weight: {{ quote .weight }}
-  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+  {{- /* The rights must not outlast a failure. The Job does, for its log. */}}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded{{ if lt .weight 2 }},hook-failed{{ end }}
 {{- end }}
 {{- define "rampmeter.lastJob" }}
 {{- $job := . }}
@@ -92,7 +93,10 @@ spec:
 {{- end }}
 {{- end }}
 {{- $boosts := dig "boost" "enabled" false .Values.AsMap }}
-{{- if and (dig "uninstallJob" "enabled" true .Values.AsMap) (include "rampmeter.toolRunsHooks" .) }}
+{{- /* Argo CD retries a failed post-delete hook for ever. Unlike Helm and Flux, it renders with no cluster to look in. */}}
+{{- $enabled := dig "uninstallJob" "enabled" "auto" .Values.AsMap | toString }}
+{{- $wanted := or (eq $enabled "true") (and (eq $enabled "auto") (lookup "v1" "Namespace" "" "kube-system")) }}
+{{- if and $wanted (include "rampmeter.toolRunsHooks" .) }}
 {{- $flags := ternary (list "--gated" "--boosts") (list "--gated") $boosts }}
 {{- include "rampmeter.lastJob" (dict "root" . "name" "rampmeter-uninstall" "hook" "post-delete" "flags" $flags) }}
 {{- end }}

@@ -1,14 +1,19 @@
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::NodeSelector;
 use rampmeter_api::inject::Image;
 use rampmeter_controller::{Autoscaling, Kubelets, Options};
-use rampmeter_core::{LongerProbes, Millis};
+use rampmeter_core::{DEFAULT_MAX_WAIT, LongerProbes, Millis};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
 use crate::cluster;
 use crate::output::Format;
+
+/// `None` is `auto`. Without the alias, clap would take it for a flag that may be absent.
+type MaxWait = Option<Millis>;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -33,9 +38,9 @@ pub struct Arguments {
     /// A pull secret to add to paced pods; may be repeated
     #[arg(long, value_name = "NAME")]
     waiter_pull_secret: Vec<String>,
-    /// The longest that a pod is held, before a random 0 to 50% is added
-    #[arg(long, default_value = "15m", value_parser = |text: &str| from_seconds_to_day(1, text))]
-    max_wait: Millis,
+    /// The longest that a pod is held, before a random 0 to 50% is added: a duration, or auto, which grows from 15m
+    #[arg(long, default_value = "auto", value_parser = max_wait)]
+    max_wait: MaxWait,
     /// How much patience paced pods gain: auto, off, or a duration to add
     #[arg(long, value_name = "SETTING", default_value = "auto", value_parser = rampmeter_api::probes::parse)]
     longer_probes: LongerProbes,
@@ -45,9 +50,13 @@ pub struct Arguments {
     /// Read no CPU counters from kubelets
     #[arg(long)]
     no_kubelet_reads: bool,
-    /// Read only kubelets whose certificate the cluster's CA has signed
-    #[arg(long)]
+    /// Read only kubelets whose certificate passes verification
+    #[arg(long, env = "RAMPMETER_VERIFY_KUBELET_CERTIFICATE", value_name = "BOOL", action = clap::ArgAction::Set)]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true")]
     verify_kubelet_certificate: bool,
+    /// The certificates that sign the kubelets', if the cluster's CA does not
+    #[arg(long, env = "RAMPMETER_KUBELET_CA_BUNDLE", value_name = "PEM", allow_hyphen_values = true)]
+    kubelet_ca_bundle: Option<String>,
     /// Serve warm_cpu_utilization on custom.metrics.k8s.io, unless another adapter has that API
     #[arg(long)]
     metrics_api: bool,
@@ -84,6 +93,17 @@ fn from_seconds_to_day(least: i64, text: &str) -> Result<Millis> {
     Ok(duration.as_millis() as Millis)
 }
 
+fn max_wait(text: &str) -> Result<MaxWait> {
+    (text != "auto").then(|| from_seconds_to_day(1, text)).transpose()
+}
+
+fn authorities(bundle: &str) -> Result<Vec<Vec<u8>>> {
+    let certificates = CertificateDer::pem_slice_iter(bundle.as_bytes()).map(|read| read.map(|der| der.to_vec()));
+    let certificates: Vec<_> = certificates.collect::<Result<_, _>>().context("the kubelets' CA bundle is not PEM")?;
+    ensure!(!certificates.is_empty(), "the kubelets' CA bundle holds no certificate");
+    Ok(certificates)
+}
+
 #[cfg(unix)]
 fn stop_signal() -> Result<impl Future<Output = ()>> {
     let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
@@ -117,7 +137,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             architectures: arguments.architectures,
             pull_secrets: arguments.waiter_pull_secret,
         },
-        max_wait: arguments.max_wait,
+        max_wait: arguments.max_wait.unwrap_or(DEFAULT_MAX_WAIT),
+        max_wait_grows: arguments.max_wait.is_none(),
         longer_probes: arguments.longer_probes,
         webhook_port: arguments.webhook_port,
         health_port: arguments.health_port,
@@ -132,7 +153,48 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         kubelets: Kubelets {
             read: !arguments.no_kubelet_reads,
             verify_certificate: arguments.verify_kubelet_certificate,
+            authorities: arguments.kubelet_ca_bundle.as_deref().map(authorities).transpose()?,
         },
     };
     Ok(rampmeter_controller::run(arguments.cluster.config().await?, options, stop_signal()?).await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        arguments: Arguments,
+    }
+
+    fn parse(flags: &[&str]) -> Arguments {
+        let required = ["controller", "--namespace=a", "--pod-name=a", "--waiter-image=a"];
+        Line::try_parse_from(required.iter().chain(flags)).unwrap().arguments
+    }
+
+    #[test]
+    fn only_auto_is_a_max_wait_that_grows() {
+        assert_eq!([parse(&[]).max_wait, parse(&["--max-wait=auto"]).max_wait], [None, None]);
+        assert_eq!(parse(&["--max-wait=15m"]).max_wait, Some(DEFAULT_MAX_WAIT));
+    }
+
+    #[test]
+    fn kubelets_are_verified_unless_that_is_switched_off() {
+        assert!(parse(&[]).verify_kubelet_certificate);
+        assert!(parse(&["--verify-kubelet-certificate"]).verify_kubelet_certificate);
+        assert!(!parse(&["--verify-kubelet-certificate=false"]).verify_kubelet_certificate);
+    }
+
+    #[test]
+    fn a_bundle_must_hold_certificates() {
+        let block = |body: &str| format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n");
+        assert_eq!(authorities(&block("AQID").repeat(2)).unwrap(), [[1, 2, 3]; 2]);
+        for wrong in [block("!"), "ca.crt".into()] {
+            assert!(authorities(&wrong).unwrap_err().to_string().contains("CA bundle"));
+        }
+    }
 }

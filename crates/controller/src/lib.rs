@@ -69,8 +69,7 @@ pub async fn run(mut config: Config, options: Options, stop: impl Future<Output 
     tasks.spawn(forever(watch::follow_all(client.clone(), view.clone(), inputs.clone())));
     tasks.spawn(pacing::watchdog::watch(inputs.clone()));
     if options.kubelets.read {
-        let kubelets =
-            kubelets::KubeletClient::new(&config, options.kubelets.verify_certificate).map_err(Error::KubeletClient)?;
+        let kubelets = kubelets::KubeletClient::new(&config, &options.kubelets).map_err(Error::KubeletClient)?;
         let (view, inputs, leadership) = (view.clone(), inputs.clone(), leadership.clone());
         tasks.spawn(forever(kubelets::poll(client.clone(), kubelets, view, inputs, leadership, kubelet_reads)));
     }

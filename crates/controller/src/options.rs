@@ -16,6 +16,8 @@ pub struct Options {
     pub node_affinity: NodeSelector,
     pub image: Image,
     pub max_wait: Millis,
+    /// `max_wait` is only where holds begin: they are extended while the queue moves.
+    pub max_wait_grows: bool,
     pub longer_probes: LongerProbes,
     pub webhook_port: u16,
     pub health_port: u16,
@@ -35,9 +37,10 @@ pub struct Autoscaling {
     pub default_warmup: Millis,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Kubelets {
     pub read: bool,
-    /// Against the cluster's CA.
     pub verify_certificate: bool,
+    /// DER certificates to verify against, in place of the cluster's CA.
+    pub authorities: Option<Vec<Vec<u8>>>,
 }

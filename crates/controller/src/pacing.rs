@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use kube::Client;
 use rampmeter_api::sidecars;
 use rampmeter_core::jitter::{self, Backoff};
-use rampmeter_core::{DEFAULT_MAX_WAIT, Millis, News, Order, Pacer, SECOND, Tally, Write};
+use rampmeter_core::{Millis, News, Order, Pacer, SECOND, Tally, Write};
 use tokio::sync::mpsc;
 
 use crate::announcer::{About, Announcer};
@@ -46,7 +46,7 @@ pub async fn run(
 ) {
     let rate = NonZeroU32::new(view.options.tickets_per_second).unwrap_or(NonZeroU32::MIN);
     let mut driver = Driver {
-        pacer: Pacer::new(Some(view.options.max_wait).filter(|&own| own != DEFAULT_MAX_WAIT), rate),
+        pacer: Pacer::new((!view.options.max_wait_grows).then_some(view.options.max_wait), rate),
         writes: Writes::new(client),
         view,
         announcer,

@@ -12,16 +12,21 @@ use crate::{Run, tools, workspace_root};
 
 const PREAMBLE: &str = "\
 # rampmeter with the chart's default values. To install or upgrade it:
-#   kubectl apply -f install.yaml
-# To remove it, and keep your policies and profiles:
+#   kubectl apply -f crds.yaml -f install.yaml
+# To remove it, and keep your policies, profiles and StartLogs:
 #   rampmeter pause
-#   kubectl delete -f install.yaml -l app.kubernetes.io/name=rampmeter
+#   kubectl delete --ignore-not-found -f install.yaml
+# Earlier releases had the CRDs in this file. Give a tool that prunes both files in the same change.
 apiVersion: v1
 kind: Namespace
 metadata:
   name: rampmeter
   labels:
     app.kubernetes.io/name: rampmeter
+";
+
+const CRDS_PREAMBLE: &str = "\
+# rampmeter's CRDs. Deleting them deletes every StartPolicy, StartProfile and StartLog.
 ";
 
 pub(super) fn package(repository: &str, destination: &Path) -> Result<()> {
@@ -49,7 +54,15 @@ pub(super) fn package(repository: &str, destination: &Path) -> Result<()> {
 }
 
 pub(super) fn render(chart: &Path) -> Result<String> {
+    Ok(PREAMBLE.to_owned() + &template(chart, &[])?)
+}
+
+pub(super) fn render_crds(chart: &Path) -> Result<String> {
+    Ok(CRDS_PREAMBLE.to_owned() + &template(chart, &["--set=crds.enabled=true", "--show-only=templates/crd.yaml"])?)
+}
+
+fn template(chart: &Path, flags: &[&str]) -> Result<String> {
     let mut helm = Command::new(tools::HELM.locate()?);
     helm.env("KUBECONFIG", "/dev/null").args(["template", "rampmeter", "--namespace=rampmeter"]).arg(chart);
-    Ok(PREAMBLE.to_owned() + &helm.run()?)
+    helm.args(flags).run()
 }

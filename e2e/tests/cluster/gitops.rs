@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::gates::is_gated;
 use crate::lifecycle::image;
-use crate::operator::{binary, rampmeter, refusal};
+use crate::operator::{binary, rampmeter};
 use crate::tenant::{TIMEOUT, Tenant};
 use crate::{on_cluster, replicas};
 
@@ -53,6 +53,8 @@ fn the_rendered_chart_can_be_applied_again_and_deleted_without_lifting_a_gate_or
     on_cluster(|cluster| {
         let options = ["--set=networkPolicy.enabled=true,commonLabels.team=platform,boost.enabled=true"];
         cluster.create_namespace("rampmeter", &[])?;
+        let crds = render(cluster, "crds", &["--set=crds.enabled=true", "--show-only=templates/crd.yaml"])?;
+        kubectl(cluster, &["apply"], &crds)?;
         let first = render(cluster, "first", &options)?;
         apply(cluster, &first)?;
         assert_eq!(cluster.kubectl(&["get", "jobs", "-A", "-oname"])?, "");
@@ -82,7 +84,10 @@ fn the_rendered_chart_can_be_applied_again_and_deleted_without_lifting_a_gate_or
         assert!(last_job()?.contains("still installed"));
         assert!(is_gated(&shop.pod("web")?));
 
-        assert_eq!(refusal(kubectl(cluster, &["delete"], &second))?.matches("kept on purpose").count(), 2);
+        for _ in 0..2 {
+            kubectl(cluster, &["delete", "--ignore-not-found"], &second)?;
+        }
+        kubectl(cluster, &["get"], &crds)?;
         assert_eq!(cluster.kubectl(&["get", "startpolicies", "-oname"])?.trim(), "startpolicy.rampmeter.dev/slow");
         let left = cluster.kubectl(&["get", "clusterroles,deployments,validatingadmissionpolicies", "-A", "-oname"])?;
         assert!(!left.contains("rampmeter"), "{left}");

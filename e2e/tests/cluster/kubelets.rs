@@ -63,10 +63,15 @@ pub fn were_read_by_the_leader_with_a_token_that_can_do_nothing_else(cluster: &C
 #[ignore = "slow"]
 fn verification_refuses_a_self_signed_kubelet_and_accepts_one_that_the_cluster_vouches_for() -> Result<()> {
     let test = |cluster: &Cluster| {
-        cluster.install_chart(&["kubelet.verifyCertificate=true"])?;
+        cluster.install_chart(&[])?;
         until_doctor_says(cluster, "warning", "certificate fails verification")?;
         let (leader, _) = replicas::leader_and_standby(cluster)?;
         assert!(reads(cluster, &leader, "certificate")? > 0 && reads(cluster, &leader, "read")? == 0);
+
+        cluster.upgrade_chart(&["kubelet.verifyCertificate=false"])?;
+        until_doctor_says(cluster, "ok", "being read")?;
+        cluster.upgrade_chart(&["kubelet.verifyCertificate=true"])?;
+        until_doctor_says(cluster, "warning", "certificate fails verification")?;
 
         cluster.certify_kubelet()?;
         until_doctor_says(cluster, "ok", "being read")
@@ -130,7 +135,8 @@ fn an_upgrade_that_reuses_values_from_before_the_kubelet_section_reads_kubelets(
             };
             helm("install", &old, "--create-namespace")?;
             helm("upgrade", &chart, "--reuse-values")?;
-            assert!(!home(cluster).kubectl(&["get", "deployment/rampmeter", "-ojson"])?.contains("kubelet"));
+            let deployment = home(cluster).kubectl(&["get", "deployment/rampmeter", "-ojson"])?;
+            assert!(!deployment.to_lowercase().contains("kubelet"));
             wait_for("the right to a token", TIMEOUT, || token_of(cluster, READER).map(|_| true))
         })
     })

@@ -32,10 +32,11 @@ fn the_released_chart_and_the_released_manifests_each_pace_a_wake_with_the_relea
         wake()?;
         cluster.uninstall_chart()?;
 
+        gitops::kubectl(cluster, &["apply"], &release.crds)?;
         gitops::apply(cluster, &release.manifests)?;
         cluster.put_in_force("kept", json!({"cluster": {"maxStarting": 20}}))?;
         wake()?;
-        gitops::kubectl(cluster, &["delete", "--selector=app.kubernetes.io/name=rampmeter"], &release.manifests)?;
+        gitops::kubectl(cluster, &["delete", "--ignore-not-found"], &release.manifests)?;
         assert!(!cluster.kubectl(&["get", "namespaces,clusterroles", "-oname"])?.contains("rampmeter"));
         cluster.get(&["startpolicy", "kept"]).map(drop)
     })

@@ -10,7 +10,8 @@ use crate::operator::refusal;
 use crate::tenant::items;
 
 /// What Helm and Argo CD tell a chart, and a plain `helm template` does not.
-const WITH_HOOKS: &[&str] = &["--api-versions=batch/v1/Job"];
+const AS_ARGO_CD: &[&str] = &["--api-versions=batch/v1/Job,apiextensions.k8s.io/v1/CustomResourceDefinition"];
+const WITH_HOOKS: &[&str] = &["--api-versions=batch/v1/Job", "--set=uninstallJob.enabled=true"];
 
 fn render(values: Value, flags: &[&str]) -> Result<Vec<Value>> {
     let mut helm = Command::new(HELM.locate()?);
@@ -44,8 +45,61 @@ fn hooks_are_rendered_only_for_a_tool_that_runs_them() -> Result<()> {
         Ok(names)
     };
     assert!(hooks(json!({}), &[])?.is_empty());
+    assert_eq!(hooks(json!({}), AS_ARGO_CD)?, ["rampmeter-verify"]);
     assert_eq!(hooks(json!({}), WITH_HOOKS)?, ["rampmeter-uninstall", "rampmeter-verify"]);
     assert_eq!(hooks(json!({"verifyJob": {"enabled": false}}), WITH_HOOKS)?, ["rampmeter-uninstall"]);
+    Ok(())
+}
+
+#[test]
+fn the_rights_of_the_uninstall_job_do_not_outlast_its_failure() -> Result<()> {
+    let objects = render(json!({}), WITH_HOOKS)?;
+    for kind in ["ServiceAccount", "ClusterRole", "ClusterRoleBinding"] {
+        let annotations = &find(&objects, kind, "rampmeter-uninstall")?["metadata"]["annotations"];
+        assert_eq!(annotations["helm.sh/hook-delete-policy"], "before-hook-creation,hook-succeeded,hook-failed");
+    }
+    Ok(())
+}
+
+#[test]
+fn crds_that_store_objects_are_rendered_only_for_a_tool_that_keeps_them() -> Result<()> {
+    let stores = |values: Value, flags: &[&str]| -> Result<Vec<Value>> {
+        let is_store =
+            |own: &Value| own["spec"]["names"]["kind"].as_str().is_some_and(|kind| kind.starts_with("Start"));
+        Ok(render(values, flags)?.into_iter().filter(is_store).collect())
+    };
+    for flags in [&[], WITH_HOOKS, &["--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy"]] {
+        assert!(stores(json!({}), flags)?.is_empty(), "{flags:?}");
+    }
+    assert!(stores(json!({"crds": {"enabled": false}}), AS_ARGO_CD)?.is_empty());
+    let keep = json!({
+        "helm.sh/resource-policy": "keep",
+        "argocd.argoproj.io/sync-options": "Delete=false,Prune=false",
+        "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    });
+    // Null takes the value away, as an upgrade with --reuse-values does.
+    for (crds, flags) in [(json!({}), AS_ARGO_CD), (Value::Null, AS_ARGO_CD), (json!({"enabled": true}), &[])] {
+        let crds = stores(json!({"crds": crds}), flags)?;
+        assert_eq!(crds.iter().map(|crd| &crd["metadata"]["annotations"]).collect::<Vec<_>>(), [&keep; 3]);
+    }
+    Ok(())
+}
+
+#[test]
+fn max_wait_and_kubelet_values_reach_the_controller_unless_they_are_its_defaults() -> Result<()> {
+    let controller = |values: Value| -> Result<Value> {
+        Ok(pod_spec(&render(values, &[])?, "Deployment", "rampmeter")?["containers"][0].clone())
+    };
+    for values in [json!({}), json!({"kubelet": null})] {
+        let text = controller(values)?.to_string().to_lowercase();
+        assert!(!text.contains("kubelet") && !text.contains("max-wait"), "{text}");
+    }
+    let bundle = "-----BEGIN CERTIFICATE-----\nAQID\n-----END CERTIFICATE-----\n";
+    let own = controller(json!({"maxWait": "15m", "kubelet": {"verifyCertificate": false, "caBundle": bundle}}))?;
+    assert!(items(&own["args"]).contains(&"--max-wait=15m".into()));
+    assert_eq!(own["env"][2], json!({"name": "RAMPMETER_VERIFY_KUBELET_CERTIFICATE", "value": "false"}));
+    assert_eq!(own["env"][3], json!({"name": "RAMPMETER_KUBELET_CA_BUNDLE", "value": bundle}));
+    assert!(refusal(controller(json!({"kubelet": {"caBundle": "ca.crt"}})))?.contains("caBundle"));
     Ok(())
 }
 

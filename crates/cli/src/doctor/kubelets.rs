@@ -48,8 +48,9 @@ fn warning(cause: Cause, Failing { nodes, node, error }: &Failing, tried: usize)
         ),
         Cause::Certificate => (
             "the kubelet's certificate fails verification",
-            "Have the cluster's CA sign it for the node's address (serverTLSBootstrap), or set the chart's \
-             kubelet.verifyCertificate to false."
+            "Have the cluster's CA sign it for the node's address (serverTLSBootstrap), or give its CA in the chart's \
+             kubelet.caBundle. To read self-signed kubelets unverified, upgrade with \
+             `--set kubelet.verifyCertificate=false`."
                 .into(),
         ),
         Cause::Refused => (

@@ -18,6 +18,7 @@ use rampmeter_core::{Millis, PodCounters, duration};
 
 use super::Failure;
 use super::token::Token;
+use crate::Kubelets;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// A container takes under 1 kB of the answer.
@@ -33,12 +34,16 @@ pub struct KubeletClient {
 
 impl KubeletClient {
     /// It takes only the CA from `cluster`, so the controller's own credentials can't reach a kubelet.
-    pub fn new(cluster: &Config, verify_certificate: bool) -> Result<Self, Box<kube::Error>> {
+    pub fn new(cluster: &Config, options: &Kubelets) -> Result<Self, Box<kube::Error>> {
         let mut tls = Config::new(cluster.cluster_url.clone());
-        // With no list at all, kube would trust the system's authorities.
-        tls.root_cert = Some(cluster.root_cert.clone().unwrap_or_default());
-        tls.root_cert_file = cluster.root_cert_file.clone();
-        tls.accept_invalid_certs = !verify_certificate;
+        if let Some(authorities) = &options.authorities {
+            tls.root_cert = Some(authorities.clone());
+        } else {
+            // With no list at all, kube would trust the system's authorities.
+            tls.root_cert = Some(cluster.root_cert.clone().unwrap_or_default());
+            tls.root_cert_file = cluster.root_cert_file.clone();
+        }
+        tls.accept_invalid_certs = !options.verify_certificate;
         let http = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_CONNECTION)
@@ -137,7 +142,7 @@ mod tests {
         let mut cluster = Config::new("https://cluster.test".parse().unwrap());
         cluster.root_cert = authority.map(|certificate| vec![certificate]);
         cluster.auth_info.token = Some("the controller's own".into());
-        KubeletClient::new(&cluster, verify_certificate).unwrap()
+        KubeletClient::new(&cluster, &Kubelets { read: true, verify_certificate, authorities: None }).unwrap()
     }
 
     async fn read(client: &KubeletClient, endpoint: &Endpoint) -> Result<usize, Cause> {
@@ -161,6 +166,17 @@ mod tests {
         for authority in [Some(other), None] {
             assert_eq!(read(&client(authority, true), &endpoint).await, Err(Cause::Certificate));
         }
+    }
+
+    #[tokio::test]
+    async fn a_bundle_takes_the_place_of_the_clusters_authority() {
+        let [(in_bundle, bundled), (in_cluster, clusters)] = [(); 2].map(|()| serve(get(FIGURES)));
+        let mut cluster = Config::new("https://cluster.test".parse().unwrap());
+        cluster.root_cert = Some(vec![clusters]);
+        let options = Kubelets { read: true, verify_certificate: true, authorities: Some(vec![bundled]) };
+        let client = KubeletClient::new(&cluster, &options).unwrap();
+        assert_eq!(read(&client, &in_bundle).await, Ok(1));
+        assert_eq!(read(&client, &in_cluster).await, Err(Cause::Certificate));
     }
 
     #[tokio::test]

@@ -1,0 +1,2 @@
+{{- /* The permit describes one installation, and goes with it. */}}
+{{ include "rampmeter.crd" (dict "root" . "plural" "injectionpermits") }}
