@@ -40,9 +40,9 @@ spec:
               on top of the automatic budget.
             properties:
               after:
-                description: >-
-                  Hold the selected pods while a pod that matches one of these exists and is not
-                  Ready.
+                description: |-
+                  Hold the selected pods until the pods that match these are Ready, and such Jobs have succeeded. Outside a wake,
+                  one Ready pod is enough.
                 items:
                   properties:
                     namespaceSelector:
@@ -443,7 +443,9 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready is False, and says why, where the policy can't be used and is ignored.
+                description: |-
+                  Ready is False, and says why, where the policy can't be used and is ignored. Matched is False where a selector
+                  has matched no pod.
                 items:
                   properties:
                     lastTransitionTime:

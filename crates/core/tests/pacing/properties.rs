@@ -97,7 +97,8 @@ proptest! {
             most = most.max(model.starting());
             model.all_ready()
         });
-        prop_assert!(settled && most <= 5, "{most} were starting at once");
+        // Five, and the two more that are let in while the new controller knows no costs.
+        prop_assert!(settled && most <= 7, "{most} were starting at once");
     }
 
     #[test]

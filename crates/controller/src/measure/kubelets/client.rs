@@ -18,7 +18,7 @@ use rampmeter_core::{Millis, PodCounters, duration};
 
 use super::Failure;
 use super::token::Token;
-use crate::Kubelets;
+use crate::options::Kubelets;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// A container takes under 1 kB of the answer.
