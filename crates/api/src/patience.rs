@@ -48,6 +48,11 @@ impl Probed<'_> {
         schedules.map(|signal| ReadySignal { delay: signal.delay.saturating_add(self.begins), ..signal })
     }
 
+    /// Once its startup probe has passed, the owner's probes would not kill it for being slow to turn Ready either.
+    fn owners_limit(&self) -> Option<Millis> {
+        if self.has_started && self.spec.startup_probe.is_some() { kills_after(self.spec) } else { self.own_patience }
+    }
+
     /// A container with no startup or readiness probe is Ready at once, although it may still be starting.
     fn is_up(&self) -> bool {
         let has_passed_startup = is_sidecar(self.spec) && self.spec.startup_probe.is_some() && self.has_started;
@@ -87,7 +92,7 @@ fn patience(sidecars: &[Probed], apps: &[Probed]) -> Patience {
     };
     Patience {
         kills_after: soonest(|own| kills_after(own.spec)),
-        own: soonest(|own| own.own_patience),
+        own: soonest(|own| own.owners_limit()),
         ready_signal: signals
             .reduce(|a, b| ReadySignal { delay: a.delay.max(b.delay), period: a.period.max(b.period) }),
     }
@@ -123,6 +128,16 @@ mod tests {
     fn liveness_kills_after_its_delay_and_gives_no_signal() {
         let apps = json!([{"name": "a", "livenessProbe": {"initialDelaySeconds": 15}}]);
         assert_eq!(of(apps, ""), Patience { kills_after: Some(35_000), own: Some(35_000), ready_signal: None });
+    }
+
+    #[test]
+    fn a_container_that_has_passed_its_startup_probe_is_not_late_by_its_owners_probes() {
+        let app = json!({"name": "a", "startupProbe": {"failureThreshold": 9}, "readinessProbe": {}});
+        let spec: &Container = &serde_json::from_value(app).unwrap();
+        let own = |has_started| {
+            patience(&[], &[Probed { spec, own_patience: Some(20_000), begins: 0, is_ready: false, has_started }]).own
+        };
+        assert_eq!([false, true].map(own), [Some(20_000), Some(80_000)]);
     }
 
     #[test]
