@@ -68,13 +68,14 @@ pub(crate) enum Verdict {
 /// One verdict for each pod of the queue.
 pub(crate) fn admit(Picture { cpu, jobs, queue, backlog, congestion }: &Picture) -> Vec<Verdict> {
     let (mut jobs, mut refused) = (jobs.clone(), Vec::new());
-    let mut timeline = timeline(cpu, &jobs);
+    let lead = RESERVE + congestion;
+    let mut timeline = timeline(cpu, &jobs, lead);
     let first_work = jobs.iter().chain(queue.iter().map(|pod| &pod.job)).map(|job| job.begins).reduce(f64::min);
     let span = first_work.unwrap_or(0.0) + (backlog + jobs.iter().map(|job| job.work).sum::<f64>()) / cpu.unused();
     let (mut waiting_priority, mut may_give_ticket) = (None, queue.iter().all(|pod| !pod.has_idle_ticket));
     let judge = |pod: &Candidate| {
         let job = pod.job;
-        let turn = timeline.place(&occupying(cpu, job)) - job.begins - RESERVE - congestion;
+        let turn = timeline.place(&occupying(cpu, job, lead)) - job.begins - lead;
         let may_pass = Some(pod.priority) >= waiting_priority;
         let is_early = may_pass && (is_quick_beside(cpu, &jobs, job) || would_straggle(cpu, job, turn, span));
         let goes = (turn <= 0.0 || is_early).then_some(Reason::Room).or(pod.overdue);
@@ -105,16 +106,18 @@ pub(crate) fn admit(Picture { cpu, jobs, queue, backlog, congestion }: &Picture)
 }
 
 /// When cores will be free. A start that has stalled keeps none, and neither does a tail, which nobody waits for.
-pub(crate) fn timeline(cpu: &Cpu, jobs: &[Job]) -> Timeline {
+pub(crate) fn timeline(cpu: &Cpu, jobs: &[Job], lead: f64) -> Timeline {
     let jobs = jobs.iter().filter(|job| !job.is_stalled && job.work > job.unseen);
-    Timeline::of(cpu, &jobs.map(|&job| occupying(cpu, job)).collect::<Vec<_>>())
+    Timeline::of(cpu, &jobs.map(|&job| occupying(cpu, job, lead)).collect::<Vec<_>>())
 }
 
-/// The job as it takes cores from those behind it.
-fn occupying(cpu: &Cpu, job: Job) -> Job {
+/// The job as it takes cores from those behind it. They are released a `lead` before a start ends, but not before a
+/// guessed end: such starts overlap instead.
+fn occupying(cpu: &Cpu, job: Job, lead: f64) -> Job {
     let cores = job.cores.min(cpu.unused());
-    let part = if job.is_guess { cpu.unused() / (cpu.unused() + OVERLAP * cores) } else { 1.0 };
-    Job { cores: cores * part, work: (job.work - job.unseen) * part, tail: 0.0, ..job }
+    let (part, more) =
+        if job.is_guess { (cpu.unused() / (cpu.unused() + OVERLAP * cores), lead * cores) } else { (1.0, 0.0) };
+    Job { cores: cores * part, work: (job.work - job.unseen + more) * part, tail: 0.0, ..job }
 }
 
 /// Whether most of the CPU is used by starts that are known to be far longer than the new one, which would hardly slow them.

@@ -84,7 +84,7 @@ impl Line {
         places.sort_by_key(|(is_candidate, place)| (!is_candidate, place.barrier.is_some()));
         let (mut places, mut verdicts): (Vec<_>, _) =
             (places.into_iter().map(|own| own.1).collect(), admit(&picture).into_iter());
-        let (mut next_turn, mut clears_in) = (0, timeline(&picture.cpu, &picture.jobs).end() as Millis);
+        let (mut next_turn, mut clears_in) = (0, timeline(&picture.cpu, &picture.jobs, 0.0).end() as Millis);
         for (ahead, Place { index, verdict, hold, .. }) in places.iter_mut().enumerate() {
             (*verdict, hold.ahead) = (verdicts.next(), ahead as u32);
             let (job, turn) = match *verdict {

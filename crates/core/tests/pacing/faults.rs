@@ -316,3 +316,13 @@ fn a_stream_of_short_starts_leaves_long_ones_well_inside_their_patience() {
         assert!(longest < Some(18 * SECOND), "seed {seed}: {longest:?}");
     }
 }
+
+#[test]
+fn a_short_guess_and_a_busy_kubelet_let_in_no_more_unknown_starts() {
+    for seed in SEEDS {
+        let mut model = Model::new(1, &[Service::new(10, 1500, 8 * SECOND)], seed);
+        model.run_until(2 * SECOND, |_| false);
+        let releases = model.log().writes.iter().filter(|(_, write)| write.ticket.may_let_go());
+        assert_eq!(releases.count(), 3, "seed {seed}");
+    }
+}
