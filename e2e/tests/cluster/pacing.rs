@@ -37,6 +37,14 @@ fn a_fleet_woken_straight_after_the_install_is_ready_without_a_restart() -> Resu
     })
 }
 
+#[test]
+fn pacing_alone_prevents_the_restarts_of_a_fleet_that_keeps_its_own_probes() -> Result<()> {
+    on_cluster(|cluster| {
+        cluster.install_chart(&["longerProbes=off"])?;
+        Wake::begin(cluster, &fragile_fleet(10))?.finish(0).map(drop)
+    })
+}
+
 /// Shows that the other tests' "no restart" is rampmeter's doing.
 #[test]
 #[ignore = "slow"]

@@ -32,6 +32,11 @@ fn herd(fleet: &Fleet) -> usize {
     fleet.services.iter().map(survivors).min().unwrap_or_default() + 1
 }
 
+/// Whether the controller found room for the pod, knowing that its probes are longer.
+fn may_overlap(pod: &Value) -> bool {
+    report(pod)["releasedFor"] == "room" && pod["metadata"]["annotations"]["probes.rampmeter.dev/app"].is_string()
+}
+
 fn app_status(pod: &Value) -> &Value {
     &pod["status"]["containerStatuses"][0]
 }
@@ -121,16 +126,22 @@ impl<'a> Wake<'a> {
     }
 
     /// Returns the most apps that began within a few seconds of each other, and fails if they make a herd.
+    /// The controller lets starts with longer probes overlap on purpose, so those are a herd only if all go at once.
     pub fn require_no_burst(&self) -> Result<usize> {
         let pods = self.pods()?;
         let began = |pod: &Value| Some(time(&app_status(pod)["state"]["running"]["startedAt"]).ok()?.as_second());
-        let burst_from = |first: i64| -> Vec<String> {
+        let mut most = 0;
+        for first in pods.iter().filter_map(began) {
             let is_in_burst = |pod: &&Value| began(pod).is_some_and(|at| (first..first + BURST_SECONDS).contains(&at));
-            pods.iter().filter(is_in_burst).map(|pod| format!("{} {}", report(pod), ticket(pod))).collect()
-        };
-        let burst = pods.iter().filter_map(began).map(burst_from).max_by_key(Vec::len).context("no app is running")?;
-        ensure!(burst.len() < self.herd, "these began within {BURST_SECONDS} s:\n{}", burst.join("\n"));
-        Ok(burst.len())
+            let burst: Vec<_> = pods.iter().filter(is_in_burst).collect();
+            let unplanned = burst.iter().filter(|pod| !may_overlap(pod)).count();
+            let lines: Vec<_> = burst.iter().map(|pod| format!("{} {}", report(pod), ticket(pod))).collect();
+            let is_herd = unplanned >= self.herd || burst.len() >= self.size.max(self.herd);
+            ensure!(!is_herd, "these began within {BURST_SECONDS} s:\n{}", lines.join("\n"));
+            most = most.max(burst.len());
+        }
+        ensure!(most > 0, "no app is running");
+        Ok(most)
     }
 
     /// Waits until every pod is Ready, and judges how they got there.
