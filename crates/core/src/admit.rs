@@ -31,6 +31,8 @@ const STRAGGLING: f64 = 0.15;
 #[derive(Clone, Debug)]
 pub(crate) struct Picture {
     pub cpu: Cpu,
+    /// The CPU if the pods whose load has yet to be seen use what they request. Every start must survive that too.
+    pub wary_cpu: Cpu,
     /// The starts that are running or released, and the tails of those that are Ready.
     pub jobs: Vec<Job>,
     /// The queued pods, in order. Those that wait for a policy or an image are left out.
@@ -66,7 +68,7 @@ pub(crate) enum Verdict {
 }
 
 /// One verdict for each pod of the queue.
-pub(crate) fn admit(Picture { cpu, jobs, queue, backlog, congestion }: &Picture) -> Vec<Verdict> {
+pub(crate) fn admit(Picture { cpu, wary_cpu, jobs, queue, backlog, congestion }: &Picture) -> Vec<Verdict> {
     let (mut jobs, mut refused) = (jobs.clone(), Vec::new());
     let lead = RESERVE + congestion;
     let mut timeline = timeline(cpu, &jobs, lead);
@@ -80,7 +82,7 @@ pub(crate) fn admit(Picture { cpu, jobs, queue, backlog, congestion }: &Picture)
         let is_early = may_pass && (is_quick_beside(cpu, &jobs, job) || would_straggle(cpu, job, turn, span));
         let goes = (turn <= 0.0 || is_early).then_some(Reason::Room).or(pod.overdue);
         let may_try = refused.len() < MOST_REFUSED && !refused.contains(&job);
-        if let Some(reason) = goes.filter(|_| may_try && is_safe(cpu, &jobs, job)) {
+        if let Some(reason) = goes.filter(|_| may_try && is_safe(wary_cpu, &jobs, job)) {
             jobs.push(job);
             return Verdict::Go(reason);
         }

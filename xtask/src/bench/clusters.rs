@@ -172,3 +172,19 @@ pub fn measure(clusters: u64) -> Result<Value> {
         "learned": learned,
     }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Serving pods use three quarters of these nodes, and the first releases come before any counter shows that.
+    #[test]
+    fn the_first_releases_of_a_wake_survive_a_load_that_has_yet_to_be_seen() -> Result<()> {
+        for seed in [121, 314, 667, 824] {
+            let mut scenario = scenario(seed)?;
+            scenario.remember(&wake(&scenario, Strategy::Rampmeter, seed));
+            assert_eq!(wake(&scenario, Strategy::Rampmeter, seed + 1000).restarts(), 0, "seed {seed}");
+        }
+        Ok(())
+    }
+}

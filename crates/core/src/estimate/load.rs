@@ -54,6 +54,10 @@ impl Sightings {
         self.counters_read.is_some_and(|read| now < read + LOAD_MEMORY)
     }
 
+    pub fn has_other_load(&self, now: Millis) -> bool {
+        self.other_load.is_some_and(|(_, seen)| now < seen + LOAD_MEMORY)
+    }
+
     pub fn other_load(&self, now: Millis) -> f64 {
         self.other_load.filter(|&(_, seen)| now < seen + LOAD_MEMORY).map_or(0.0, |(cores, _)| cores)
     }

@@ -113,7 +113,7 @@ pub(super) fn picture(node: &Node, now: Millis) -> Picture {
     let backlog = node.entries.iter().filter(|entry| entry.is_queued()).map(|entry| work(entry)).sum();
     let congestion = (node.count(|entry| entry.is_being_set_up(now)) as f64 * WAITER_COST).min(LATEST_NEWS as f64);
     let jobs = jobs.filter(|job| job.work + job.tail > 0.0).collect();
-    Picture { cpu, jobs, queue: Vec::new(), backlog, congestion }
+    Picture { wary_cpu: node.wary_cpu(now, &cpu), cpu, jobs, queue: Vec::new(), backlog, congestion }
 }
 
 /// The notice for a pod that has just begun with neither waiter nor gate, if we would have held it.

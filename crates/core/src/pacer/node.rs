@@ -71,6 +71,17 @@ impl Node {
         Cpu { cores: (cpu.cores - unmetered).max(all * LEAST_PART), ..cpu }
     }
 
+    /// Its `cpu` until its load is first seen, as when a wake has just begun: running pods may use what they request.
+    pub fn wary_cpu(&self, now: Millis, cpu: &Cpu) -> Cpu {
+        let is_load_seen = match self.seen.has_counters(now) {
+            true => self.count(|entry| entry.notes.meter.cores.is_some()) > 0,
+            false => self.seen.has_other_load(now),
+        };
+        let unseen = self.entries.iter().filter(|entry| !is_load_seen && !entry.is_waiting() && !entry.is_starting());
+        let requested = unseen.map(|entry| entry.pod.share.request_millicores as f64 / 1000.0).sum::<f64>();
+        Cpu { cores: (cpu.cores - requested).max(self.cores() * LEAST_PART), ..cpu.clone() }
+    }
+
     pub fn lessons<'a>(&self, now: Millis, profiles: &'a mut Profiles) -> Lessons<'a> {
         Lessons { profiles, cpus: self.cpus(), free_cores: self.cpu(now).unused() }
     }
