@@ -27,6 +27,19 @@ const SPACING: Millis = 50;
 /// Keeps the object small. Only a new controller misses the older ones.
 const MOST_DEPARTED: usize = 200;
 
+/// It keeps the stored time of transition while its status stays the same.
+fn condition(stored: &Stored, r#type: &str, status: &str, reason: &str, message: String) -> Condition {
+    let unchanged = stored.status.conditions.iter().flatten().find(|old| old.r#type == r#type && old.status == status);
+    Condition {
+        r#type: r#type.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message,
+        observed_generation: stored.generation,
+        last_transition_time: unchanged.map_or_else(|| clock::wall_time(clock::now()), |old| old.last_transition_time),
+    }
+}
+
 /// It stays true until the spec changes, so that a workload which is asleep doesn't look like a typo.
 fn matched(stored: &Stored, outlook: Option<&PolicyOutlook>) -> Option<Condition> {
     let old = stored.status.conditions.iter().flatten().find(|old| old.r#type == MATCHED);
@@ -41,15 +54,7 @@ fn matched(stored: &Stored, outlook: Option<&PolicyOutlook>) -> Option<Condition
             format!("No pod has matched {fields} yet. `rampmeter doctor` tells a typo from a workload that is asleep."),
         ),
     };
-    let unchanged = old.filter(|old| old.status == status);
-    Some(Condition {
-        r#type: MATCHED.into(),
-        status: status.into(),
-        reason: reason.into(),
-        message,
-        observed_generation: stored.generation,
-        last_transition_time: unchanged.map_or_else(|| clock::wall_time(clock::now()), |old| old.last_transition_time),
-    })
+    Some(condition(stored, MATCHED, status, reason, message))
 }
 
 fn status(stored: &Stored, outlook: Option<&PolicyOutlook>, options: &Options) -> StartPolicyStatus {
@@ -65,15 +70,7 @@ fn status(stored: &Stored, outlook: Option<&PolicyOutlook>, options: &Options) -
         Ok(_) => ("True", "InForce", "The policy is in force.".into()),
         Err(error) => ("False", "Invalid", format!("The policy is ignored. {error}")),
     };
-    let unchanged = stored.status.conditions.iter().flatten().find(|old| old.r#type == READY && old.status == is_ready);
-    let ready = Condition {
-        r#type: READY.into(),
-        status: is_ready.into(),
-        reason: reason.into(),
-        message,
-        observed_generation: stored.generation,
-        last_transition_time: unchanged.map_or_else(|| clock::wall_time(clock::now()), |old| old.last_transition_time),
-    };
+    let ready = condition(stored, READY, is_ready, reason, message);
 
     // Keep the times that are already stored. Converting one again could come out a second off, and cause a needless
     // write.
