@@ -224,8 +224,7 @@ impl Pod {
     }
 
     fn is_too_slow_under(&self, share: Share, patience: Seconds, node_cores: f64) -> bool {
-        let alone = |cost: Cost| cost.wait + cost.expected / cost.cores_on(share, node_cores);
-        self.cost.is_some_and(|cost| cost.is_known() && alone(cost) > (patience * SECOND as Seconds) as f64)
+        self.cost.is_some_and(|cost| cost.is_too_slow_alone(share, node_cores, patience.unsigned_abs() * SECOND))
     }
 
     /// Whether a boost would save the start. Until its cost has been measured, we assume that it would.

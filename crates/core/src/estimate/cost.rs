@@ -86,6 +86,26 @@ impl Cost {
         matches!(self.source, Source::Counters | Source::WallTime)
     }
 
+    /// The CPU time that it surely needs. Wall time may have been spent waiting, so only its lower bound counts.
+    pub fn least(&self) -> f64 {
+        match self.source {
+            Source::Counters | Source::Declared => self.expected,
+            Source::WallTime | Source::LowerBound => self.bounds.0,
+            Source::Guess | Source::OtherVersion => 0.0,
+        }
+    }
+
+    /// The least time that it takes on an idle node. Threads that nobody has seen may fill its limit, or the node.
+    pub fn time_alone(&self, share: Share, node_cores: f64) -> Millis {
+        let cores = Self { cores: self.cores.or(Some(node_cores)), ..*self }.cores_on(share, node_cores);
+        (self.wait + self.least() / cores).ceil() as Millis
+    }
+
+    /// Whether probes of this `patience` surely kill it even on an idle node, which pacing can't prevent.
+    pub fn is_too_slow_alone(&self, share: Share, node_cores: f64, patience: Millis) -> bool {
+        self.time_alone(share, node_cores) > patience
+    }
+
     /// The most that it may use at once.
     pub fn cores_on(&self, share: Share, node_cores: f64) -> f64 {
         self.cores.unwrap_or(UNSEEN_CORES).min(share.most_cores()).min(node_cores)
