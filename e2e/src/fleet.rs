@@ -1,5 +1,6 @@
 //! Fleets of slow starters: Deployments whose pods need a known amount of processor time before they answer probes.
 
+mod estimates;
 mod measure;
 mod shapes;
 mod tomcat;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+pub use self::estimates::Estimates;
 pub use self::measure::{DeployedFleet, Measurement, Progress};
 use crate::REGISTRY;
 

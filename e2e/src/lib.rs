@@ -22,7 +22,7 @@ pub use cluster::{
 };
 pub use command::{Run, cargo, workspace_root};
 pub use dist::Dist;
-pub use fleet::{DeployedFleet, Fleet, Measurement, Probes, Program, Progress, SLOW_STARTER_IMAGE, Service};
+pub use fleet::{DeployedFleet, Estimates, Fleet, Measurement, Probes, Program, Progress, SLOW_STARTER_IMAGE, Service};
 pub use guest::{allowing_for_emulation, is_guest};
 pub use http::get;
 pub use image::{Blob, Image};

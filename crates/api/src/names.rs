@@ -59,3 +59,9 @@ pub const INSTALLATION: &str = "rampmeter";
 pub const CERTIFICATE_SECRET: &str = "rampmeter-tls";
 /// The ServiceAccount whose tokens kubelets are shown, and its ClusterRole.
 pub const KUBELET_READER: &str = "rampmeter-kubelet-reader";
+
+/// Those of the released image.
+pub const USUAL_ARCHITECTURES: [&str; 2] = ["amd64", "arm64"];
+
+/// The reason of an Event that commands read back.
+pub const RESTARTED_AFTER_CROWDING: &str = "RestartedAfterCrowding";

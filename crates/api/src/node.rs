@@ -16,7 +16,7 @@ use crate::quantity::Amount;
 use crate::resources::amount;
 
 const ARCH: &str = "kubernetes.io/arch";
-pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
 const OS: &str = "kubernetes.io/os";
 /// In-place resize is on by default from Kubernetes 1.33.
 const FIRST_MINOR_WITH_RESIZE: u16 = 33;
@@ -104,6 +104,13 @@ fn required_terms(spec: &PodSpec) -> Option<&[NodeSelectorTerm]> {
     Some(&affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms)
 }
 
+/// Whether the pod selects nodes by more than their operating system and architecture.
+pub fn chooses_nodes(spec: &PodSpec) -> bool {
+    let requirements = required_terms(spec).into_iter().flatten().flat_map(|t| t.match_expressions.iter().flatten());
+    let mut keys = spec.node_selector.iter().flat_map(BTreeMap::keys).chain(requirements.map(|own| &own.key));
+    keys.any(|key| ![OS, ARCH].contains(&key.as_str()))
+}
+
 /// Whether the pod names a platform that the image lacks. An autoscaler may add such a node for it.
 pub(crate) fn asks_for_foreign_node(spec: &PodSpec, architectures: &[String]) -> bool {
     let requirements = required_terms(spec).into_iter().flatten().flat_map(|t| t.match_expressions.iter().flatten());
@@ -174,12 +181,17 @@ impl Landing {
         if let Some(name) = spec.node_name.as_ref().filter(|name| !name.is_empty()) {
             return **name == *self.name;
         }
-        spec.node_selector.iter().flatten().all(|(key, value)| self.label(key) == Some(value))
-            && required_terms(spec).is_none_or(|terms| self.meets_any(terms))
+        self.is_selected_by(spec)
             && self.taints.iter().all(|taint| spec.tolerations.iter().flatten().any(|own| tolerates(own, taint)))
     }
 
-    fn meets_any(&self, terms: &[NodeSelectorTerm]) -> bool {
+    /// By the pod's node selector and required node affinity alone.
+    pub fn is_selected_by(&self, spec: &PodSpec) -> bool {
+        spec.node_selector.iter().flatten().all(|(key, value)| self.label(key) == Some(value))
+            && required_terms(spec).is_none_or(|terms| self.meets_any(terms))
+    }
+
+    pub fn meets_any(&self, terms: &[NodeSelectorTerm]) -> bool {
         terms.iter().any(|term| term.match_expressions.iter().flatten().all(|requirement| self.meets(requirement)))
     }
 
@@ -201,6 +213,16 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
+
+    #[test]
+    fn an_affinity_chooses_nodes_unless_it_names_only_their_platform() {
+        let chooses = |key: &str| {
+            let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": key, "operator": "Exists"}]}]});
+            let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
+            chooses_nodes(&from_value(json!({"affinity": affinity})).unwrap())
+        };
+        assert_eq!([chooses("pool"), chooses(ARCH)], [true, false]);
+    }
 
     #[test]
     fn a_node_meets_an_affinity_through_any_one_term() {

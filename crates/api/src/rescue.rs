@@ -171,6 +171,7 @@ pub fn facts(pod: &Pod, is_exempt: impl FnOnce() -> bool) -> Option<(&str, rescu
         is_protected: pod::annotation(pod, SAFE_TO_EVICT) == Some("false") || shield::is_owners(pod),
         may_be_boosted: may_be_evicted && is_boostable && loans.iter().all(|loan| !loan.is_open),
         has_had_boost: !loans.is_empty(),
+        was_seen_crowded: false,
         boosted_millicores: None,
         is_deleted: pod.metadata.deletion_timestamp.is_some(),
         gone: None,

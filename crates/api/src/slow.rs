@@ -7,10 +7,14 @@ use crate::patience::kills_after;
 use crate::pod::annotation;
 use crate::resources::{Side, cpu_share, millis};
 
-const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
+pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
 fn request(container: &Container, resource: &str) -> u64 {
     millis(container.resources.as_ref(), Side::Requests, resource)
+}
+
+pub fn is_named(pod: &Pod, app: &Container) -> bool {
+    annotation(pod, DEFAULT_CONTAINER) == Some(&app.name)
 }
 
 /// Chooses among the app containers that have a probe, or among all if none has. It prefers kubectl's default
@@ -18,8 +22,7 @@ fn request(container: &Container, resource: &str) -> u64 {
 pub fn container(pod: &Pod) -> Option<&Container> {
     let rank = |app: &&Container| {
         let has_probe = app.startup_probe.is_some() || app.liveness_probe.is_some() || app.readiness_probe.is_some();
-        let is_named = annotation(pod, DEFAULT_CONTAINER) == Some(&app.name);
-        (has_probe, is_named, request(app, "cpu"), request(app, "memory"), kills_after(app))
+        (has_probe, is_named(pod, app), request(app, "cpu"), request(app, "memory"), kills_after(app))
     };
     match &pod.spec.as_ref()?.containers[..] {
         [only] => Some(only),

@@ -36,7 +36,7 @@ use std::io::{ErrorKind, Write};
 use anyhow::{Result, ensure};
 use kube::Client;
 
-use self::finding::{Check, Finding, Level};
+use self::finding::{Check, Finding, Level, Read};
 use self::report::Report;
 use self::survey::Survey;
 use crate::cluster::valid_name;
@@ -104,5 +104,32 @@ async fn examine(client: &Client, survey: &Survey) -> Vec<Finding> {
         (Check::Autoscalers, autoscalers::check(survey)),
         (Check::Stampede, stampede::check(survey)),
     ];
-    outcomes.into_iter().flat_map(|(check, outcome)| outcome.unwrap_or_else(|why| vec![check.unread(why)])).collect()
+    outcomes.into_iter().flat_map(|(check, outcome)| conclude(survey, check, outcome)).collect()
+}
+
+/// A check that found nothing has not passed if it could not look everywhere.
+fn conclude(survey: &Survey, check: Check, outcome: Read<Vec<Finding>>) -> Vec<Finding> {
+    match (outcome, survey.blind_spot(check)) {
+        (Err(why), _) => vec![check.unread(why)],
+        (Ok(findings), Some(why)) if findings.iter().all(|own| own.level == Level::Ok) => {
+            vec![check.unread(why.clone())]
+        }
+        (Ok(findings), _) => findings,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::finding::Unread;
+    use super::*;
+
+    #[test]
+    fn a_check_that_could_not_look_everywhere_is_no_pass() {
+        let level = |survey: Survey| conclude(&survey, Check::Costs, declared::check(&survey))[0].level;
+        let profiles = Err(Unread::Forbidden("list startprofiles".into()));
+        assert_eq!(
+            [fixtures::survey(), Survey { profiles, ..fixtures::survey() }].map(level),
+            [Level::Ok, Level::Skipped]
+        );
+    }
 }

@@ -28,10 +28,10 @@ pub struct Arguments {
     /// A file, a folder, or - for standard input; may be repeated [default: the cluster]
     #[arg(short, long, value_name = "PATH", num_args = 1..)]
     filename: Vec<PathBuf>,
-    /// Keep only this namespace's workloads, and put those that name none into it
+    /// Tell only of this namespace's workloads, and put those that name none into it
     #[arg(short, long)]
     namespace: Option<String>,
-    /// Keep every namespace's workloads, which is the default
+    /// Tell of every namespace's workloads, which is the default
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
     /// Use this many equal nodes in place of the input's
@@ -96,12 +96,14 @@ impl Arguments {
     }
 
     fn read_with(&self, is_for_plan: bool) -> Result<Inventory> {
-        let (mut reader, mut unread, mut unread_kubelets) = (Reader::new(self.namespace.clone()), Vec::new(), 0);
+        let mut reader = if is_for_plan { Reader::showing } else { Reader::new }(self.namespace.clone());
+        let (mut unread, mut unread_kubelets) = (Vec::new(), 0);
         if self.filename.is_empty() {
             cluster::block_on(async {
                 let client = self.cluster.client().await.context("give manifests with -f, or a cluster to read")?;
-                let (namespace, mut nodes) = (self.namespace.as_deref(), BTreeSet::new());
-                unread = read_cluster(&client, namespace, |object| {
+                let (namespace, mut nodes) =
+                    (self.namespace.as_deref().unwrap_or(client.default_namespace()), BTreeSet::new());
+                let mut kinds = read_cluster(&client, namespace, self.namespace.is_some() && !is_for_plan, |object| {
                     nodes.extend(
                         object["spec"]["nodeName"]
                             .as_str()
@@ -111,10 +113,13 @@ impl Arguments {
                     reader.add(CLUSTER, object);
                 })
                 .await?;
+                // Loads are assumed without the one, and a plan only checks itself against the other.
+                kinds.kinds.retain(|&kind| !is_for_plan || !matches!(kind, "PodMetrics" | "StartLog"));
+                unread = kinds.names(namespace);
                 if is_for_plan {
                     unread.extend(
                         (!read_sleep_secrets(&client, namespace, &mut reader).await)
-                            .then_some("kube-green's SleepInfos and their Secrets"),
+                            .then_some("kube-green's SleepInfos and their Secrets".into()),
                     );
                     let counters;
                     (counters, unread_kubelets) = crate::plan::costs::read_counters(&client, &nodes).await;
@@ -131,6 +136,7 @@ impl Arguments {
         if !unread.is_empty() {
             inventory.notes.push(format!("This leaves out what you may not list: {}.", unread.join(", ")));
         }
+        inventory.unread = unread;
         if unread_kubelets > 0 {
             let nodes = crate::output::count(unread_kubelets, "node");
             inventory

@@ -12,7 +12,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use rampmeter_core::{Millis, Rate, SECOND};
 use rampmeter_planner::autoscaling::Forecast;
 use rampmeter_planner::{
-    self as planner, Assumptions, BreakEven, Event, Inventory, Outcome, Run, Scenario, Source, Strategy, duration,
+    self as planner, Assumptions, BreakEven, Event, Inventory, Outcome, Plan, Run, Runner, Scenario, Source, Strategy,
+    duration,
 };
 use serde_json::json;
 
@@ -71,8 +72,8 @@ pub struct Arguments {
     /// Also write a page with charts
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
-    /// Exit with 1 unless every pod is planned, finds a node and turns Ready with no restart: under rampmeter, or
-    /// without that strategy under every chosen one
+    /// Exit with 1 unless no cost is a guess, and every pod is planned, finds a node and turns Ready with no restart:
+    /// under rampmeter, or without that strategy under every chosen one
     #[arg(long)]
     fail_on_restarts: bool,
     #[command(flatten)]
@@ -110,17 +111,28 @@ impl Arguments {
         })
     }
 
-    fn simulate(&self, scenario: &Scenario, strategy: Strategy) -> Outcome {
-        let pods = scenario.starting_pods();
-        let bar = progress_bar(scenario, strategy.name(), pods as u64, "Ready");
-        let run = Run { strategy, horizon: self.horizon, seed: self.seed, keeps_timelines: self.report.is_some() };
-        let outcome = planner::simulate(scenario, run, &|more| bar.inc(more as u64));
-        bar.finish_and_clear();
-        outcome
+    fn runs(&self) -> Vec<Run> {
+        let (horizon, seed, keeps_timelines) = (self.horizon, self.seed, self.report.is_some());
+        self.strategies().map(|strategy| Run { strategy, horizon, seed, keeps_timelines }).collect()
     }
 }
 
-fn text(scenario: &Scenario, outcomes: &[Outcome], forecasts: &[Forecast], rate: Rate) -> String {
+struct WithProgress;
+
+impl Runner for WithProgress {
+    fn simulate(&self, scenario: &Scenario, run: Run) -> Outcome {
+        let bar = progress_bar(scenario, run.strategy.name(), scenario.starting_pods() as u64, "Ready");
+        planner::simulate(scenario, run, &|more| bar.inc(more as u64))
+    }
+
+    fn watch_break_even(&self, scenario: &Scenario) -> Box<dyn Fn()> {
+        let bar = progress_bar(scenario, "break-even", planner::BREAK_EVEN_RUNS, "runs");
+        Box::new(move || bar.inc(1))
+    }
+}
+
+fn text(plan: &Plan, forecasts: &[Forecast], arguments: &Arguments) -> String {
+    let (scenario, rate) = (&plan.scenario, arguments.rate);
     let row = |outcome: &Outcome| {
         let name = match outcome.strategy {
             Strategy::FixedRate(_) => {
@@ -131,15 +143,18 @@ fn text(scenario: &Scenario, outcomes: &[Outcome], forecasts: &[Forecast], rate:
         [name].into_iter().chain(outcome.figures())
     };
     let title = printable(&scenario.title());
-    let mut paragraphs = vec![
+    let figures = [
         format!("{title}. The busiest node's CPU needs {} for it.", duration::text(scenario.floor())),
-        table(&["STRATEGY", "ALL READY", "MEAN READY", "RESTARTS"], outcomes.iter().map(row)),
+        table(&["STRATEGY", "ALL READY", "MEAN READY", "RESTARTS"], plan.outcomes.iter().map(row)),
     ];
-    // Figures that rest on a guess must not be read before the break-even.
-    paragraphs
-        .insert(if scenario.break_even.is_some() { 0 } else { 2 }, printable(&planner::verdict(scenario, outcomes)));
-    paragraphs.extend(planner::guess_note(scenario).map(|note| printable(&note)));
-    let advice = planner::advise(scenario, outcomes);
+    let words = std::iter::once(printable(&plan.verdict()));
+    let mut paragraphs: Vec<_> = match plan.is_forecast() {
+        true => figures.into_iter().chain(words).collect(),
+        // Figures that rest on a guess are shown only to whoever made that guess.
+        false if arguments.costs.has_guess() => words.chain(figures).collect(),
+        false => [format!("{title}.")].into_iter().chain(words).collect(),
+    };
+    let advice = plan.advice();
     let mut lines: Vec<_> =
         advice.iter().take(MOST_ADVICE_SHOWN).map(|own| format!("- {}", printable(&own.message))).collect();
     if let more @ 1.. = advice.len() - lines.len() {
@@ -151,7 +166,8 @@ fn text(scenario: &Scenario, outcomes: &[Outcome], forecasts: &[Forecast], rate:
     paragraphs.join("\n\n")
 }
 
-fn json(inventory: &Inventory, scenario: &Scenario, outcomes: &[Outcome], forecasts: &[Forecast]) -> String {
+fn json(inventory: &Inventory, plan: &Plan, forecasts: &[Forecast]) -> String {
+    let Plan { scenario, outcomes, .. } = plan;
     let seconds = |time: Millis| (time as f64 / 100.0).round() * 100.0 / SECOND as f64;
     let strategy = |outcome: &Outcome| {
         json!({
@@ -163,8 +179,8 @@ fn json(inventory: &Inventory, scenario: &Scenario, outcomes: &[Outcome], foreca
             "missedDeadlines": scenario.missed_deadlines(outcome),
         })
     };
-    let cost = |(workload, cpu, source)| json!({"workload": workload, "startupCpuSeconds": cpu as f64 / SECOND as f64, "source": source});
-    let break_even = scenario.break_even.as_ref().map(|found| match found {
+    let cost = |(workload, cpu, source): (&str, Millis, Source)| json!({"workload": workload, "startupCpuSeconds": cpu as f64 / SECOND as f64, "source": source, "bound": source.bound()});
+    let break_even = plan.break_even.as_ref().map(|found| match found {
         BreakEven::Always => json!({"startupCpuSeconds": 0.0, "workloads": [], "aloneSeconds": null}),
         BreakEven::Never => json!({"startupCpuSeconds": null, "workloads": [], "aloneSeconds": null}),
         BreakEven::At { cpu, workloads, alone } => {
@@ -173,8 +189,8 @@ fn json(inventory: &Inventory, scenario: &Scenario, outcomes: &[Outcome], foreca
     });
     let plan = json!({
         "breakEven": break_even,
-        "overQuotaPods": scenario.over_quota_pods(),
-        "notPlanned": scenario.not_planned,
+        "overQuotaPods": scenario.refused_pods(),
+        "notPlanned": plan.not_planned(),
         "notes": inventory.notes,
         "pods": scenario.starting_pods(),
         "unplacedPods": scenario.unplaced_pods(),
@@ -182,10 +198,10 @@ fn json(inventory: &Inventory, scenario: &Scenario, outcomes: &[Outcome], foreca
         "floorSeconds": seconds(scenario.floor()),
         "strategies": outcomes.iter().map(strategy).collect::<Vec<_>>(),
         "autoscalers": forecasts.iter().map(autoscalers::json).collect::<Vec<_>>(),
-        "verdict": planner::verdict(scenario, outcomes),
-        "advice": planner::advise(scenario, outcomes),
+        "verdict": plan.verdict(),
+        "advice": plan.advice(),
         "costs": scenario.costs().map(cost).collect::<Vec<_>>(),
-        "restsOnGuess": scenario.costs().any(|(.., source)| source == Source::Guess),
+        "restsOnGuess": scenario.rests_on_guess(),
         "errors": inventory.problems.iter().map(ToString::to_string).collect::<Vec<_>>(),
     });
     format!("{plan:#}")
@@ -203,28 +219,18 @@ pub fn run(arguments: Arguments) -> Result<()> {
         EventName::Drain => Event::Drain(arguments.node.clone()),
     };
     let assumed = Assumptions { startup_cpu: arguments.costs.guess(), hides_costs: arguments.hide_costs };
-    let mut scenario = Scenario::new(&inventory, event, &assumed)?;
-    if scenario.costs().any(|(.., source)| source == Source::Guess) {
-        let bar = progress_bar(&scenario, "break-even", planner::BREAK_EVEN_RUNS, "runs");
-        scenario.find_break_even(arguments.seed, &|| bar.inc(1));
-        bar.finish_and_clear();
-    }
-    let outcomes: Vec<_> = arguments.strategies().map(|strategy| arguments.simulate(&scenario, strategy)).collect();
+    let plan = Plan::new(&inventory, event, &assumed, &arguments.runs(), &WithProgress)?;
 
     let forecasts = arguments.autoscalers.forecasts(&inventory, &assumed);
     if let Some(file) = &arguments.report {
-        let page = planner::report_with_autoscalers(&scenario, &outcomes, &forecasts);
+        let page = planner::report(&plan, &forecasts);
         std::fs::write(file, page).with_context(|| format!("could not write {}", file.display()))?;
     }
     let is_json = arguments.output.is_json();
-    let plan = if is_json {
-        json(&inventory, &scenario, &outcomes, &forecasts)
-    } else {
-        text(&scenario, &outcomes, &forecasts, arguments.rate)
-    };
-    let printed = writeln!(std::io::stdout(), "{}", arguments.output.printable(&plan));
+    let text = if is_json { json(&inventory, &plan, &forecasts) } else { text(&plan, &forecasts, &arguments) };
+    let printed = writeln!(std::io::stdout(), "{}", arguments.output.printable(&text));
     input::require_whole(&inventory)?;
-    if let Some(danger) = planner::danger(&scenario, &outcomes).filter(|_| arguments.fail_on_restarts) {
+    if let Some(danger) = plan.danger().filter(|_| arguments.fail_on_restarts) {
         bail!("{}", printable(&danger));
     }
     Ok(printed?)

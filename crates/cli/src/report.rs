@@ -6,15 +6,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use k8s_openapi::api::core::v1::Namespace;
-use kube::api::ListParams;
-use kube::core::DeserializeGuard;
 use kube::{Api, Client};
-use rampmeter_api::inject::SYSTEM_NAMESPACES;
-use rampmeter_api::start_log::StartLog;
-use rampmeter_planner::wake::{History, Summary, Wake};
+use rampmeter_planner::wake::{Choice, Summary, Wake};
 use rampmeter_planner::{Inventory, Reader};
 
-use crate::cluster::{self, explain, is_forbidden, valid_name};
+use crate::cluster::{self, valid_name};
 use crate::input::{CLUSTER, read_cluster};
 use crate::output::{self, printable};
 use crate::presence::Presence;
@@ -30,6 +26,9 @@ pub struct Arguments {
     /// Tell of every start since then, such as 90m, 2d or 2026-01-31T06:00:00Z [default: the last wake]
     #[arg(long, value_name = "DURATION|TIME", value_parser = since)]
     since: Option<Since>,
+    /// Tell of this one of the wakes on record, where 1 is the latest
+    #[arg(long, value_name = "N", conflicts_with = "since")]
+    wake: Option<usize>,
     /// Tell only of this namespace's pods
     #[arg(short, long)]
     namespace: Option<String>,
@@ -51,28 +50,21 @@ fn since(text: &str) -> Result<Since> {
     since.context("it must be a duration with its unit, such as 90m or 2d, or a time such as 2026-01-31T06:00:00Z")
 }
 
-async fn read(client: &Client, namespace: Option<&str>, mut history: History) -> Result<(History, Inventory)> {
-    let mut reader = Reader::new(namespace.map(String::from));
-    let mut unread = read_cluster(client, namespace, |object| {
-        if object["kind"] == "Pod" {
-            serde::Deserialize::deserialize(&object).iter().for_each(|pod| history.add_pod(pod));
-        }
-        reader.add(CLUSTER, object);
-    })
-    .await?;
-    ensure!(!unread.contains(&"Pod"), "you may not list these pods. Choose a namespace with -n");
-    let logs: Api<DeserializeGuard<StartLog>> =
-        namespace.map_or_else(|| Api::all(client.clone()), |name| Api::namespaced(client.clone(), name));
-    let add = |log: DeserializeGuard<StartLog>| log.0.into_iter().for_each(|log| history.add_log(log));
-    match cluster::list_each(&logs, ListParams::default(), add).await {
-        Err(error) if is_forbidden(&error) => unread.push("StartLog"),
-        Err(kube::Error::Api(status)) if status.code == 404 => {}
-        outcome => outcome.map_err(explain)?,
+/// A user who may not list every namespace gets the context's.
+async fn read(client: &Client, scope: Option<&str>) -> Result<Inventory> {
+    let (mut reader, namespace) =
+        (Reader::showing(scope.map(String::from)), scope.unwrap_or(client.default_namespace()));
+    let mut unread = read_cluster(client, namespace, scope.is_some(), |object| reader.add(CLUSTER, object)).await?;
+    ensure!(!unread.kinds.contains(&"Pod"), "you may not list the pods of {namespace}. Choose a namespace with -n");
+    let mut inventory = reader.finish(|_| {});
+    let is_partial_log = unread.elsewhere.contains(&"StartLog") && !unread.elsewhere.contains(&"Pod");
+    inventory.starts.is_partial |= unread.kinds.contains(&"StartLog") || is_partial_log;
+    unread.kinds.retain(|kind| !kind.starts_with("PersistentVolume") && *kind != "PodMetrics");
+    let names = unread.names(namespace);
+    if !names.is_empty() {
+        eprintln!("note: This leaves out what you may not list: {}.", names.join(", "));
     }
-    if !unread.is_empty() {
-        eprintln!("note: This leaves out what you may not list: {}.", unread.join(", "));
-    }
-    Ok((history, reader.finish(|_| {})))
+    Ok(inventory)
 }
 
 fn text(summary: &Summary) -> String {
@@ -91,14 +83,14 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         ensure!(!matches!(found, Ok(None)), "there is no namespace {name:?}");
     }
     let presence = Presence::read(&client).await?;
-    let left_out = SYSTEM_NAMESPACES.into_iter().chain([presence.home.as_str()]).filter(|_| namespace.is_none());
-    let (history, inventory) = read(&client, namespace, History::without(left_out)).await?;
-    let now = presence.now();
-    let since = arguments.since.map(|since| match since {
-        Since::Time(time) => time,
-        Since::Ago(ago) => now.checked_sub(ago).unwrap_or(Timestamp::MIN),
-    });
-    let wake = Wake::of(history, &inventory, since, now);
+    let (mut inventory, now) = (read(&client, namespace).await?, presence.now());
+    inventory.home = presence.home;
+    let choice = match (arguments.since, arguments.wake) {
+        (Some(Since::Time(time)), _) => Choice::Since(time),
+        (Some(Since::Ago(ago)), _) => Choice::Since(now.checked_sub(ago).unwrap_or(Timestamp::MIN)),
+        (None, number) => number.map_or(Choice::Last, Choice::Number),
+    };
+    let wake = Wake::of(&inventory, choice, now)?;
     let summary = wake.summary();
     if let Some(file) = &arguments.report {
         std::fs::write(file, wake.page(&summary)).with_context(|| format!("could not write {}", file.display()))?;

@@ -86,7 +86,7 @@ fn render(survey: &mut Survey, arguments: &Arguments) -> String {
     // On a large cluster the busy nodes would otherwise be lost among the others.
     rows.sort_by_key(|row| row.clears_in == Some(0));
     let queue = survey.gated();
-    let clears_in = queue.iter().map(|queued| queued.hold.expected).max().unwrap_or(0);
+    let clears_in = queue.iter().try_fold(0, |last, queued| Some(queued.told.goes_in?.max(last)));
     let gates = NodeOutlook { name: "(gated)".into(), is_ready: true, starting: Vec::new(), queue, clears_in };
     let gated = Row::of(&gates, is_counted, has_controller);
     let blocked: Vec<_> = survey.blocked.iter().filter(|pod| is_counted(pod)).map(full_name).collect();

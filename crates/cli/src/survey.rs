@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::stream::{self, BoxStream, StreamExt};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{self, Pod};
 use kube::api::ListParams;
 use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client};
+use rampmeter_api::names::RESTARTED_AFTER_CROWDING;
 use rampmeter_api::{pod, waiter_health};
 use rampmeter_controller::watch::{self, Change, Feed, Watchable};
 use rampmeter_core::rescue::{self, Recent, Seconds};
@@ -27,6 +28,8 @@ pub struct Survey {
     pub blocked: BTreeSet<PodId>,
     presence_read: Instant,
     recent: Recent,
+    /// The UIDs of the pods that the controller has seen restarted after crowding.
+    crowded: BTreeSet<String>,
     pacer: Pacer,
     feed: Feed,
     pods: Api<Pod>,
@@ -40,8 +43,17 @@ impl Survey {
         let (pacer, pods) = (Pacer::default(), Api::all(client.clone()));
         let (presence, presence_read) = (Presence::read(client).await?, Instant::now());
         let (feed, recent) = (Feed::new(presence.architectures_or_usual()), Recent::default());
-        let mut survey =
-            Self { presence, blocked: BTreeSet::new(), presence_read, recent, pacer, feed, pods, unread: Vec::new() };
+        let mut survey = Self {
+            presence,
+            blocked: BTreeSet::new(),
+            presence_read,
+            recent,
+            crowded: BTreeSet::new(),
+            pacer,
+            feed,
+            pods,
+            unread: Vec::new(),
+        };
         let on_node = |field| {
             node.map_or_else(ListParams::default, |node| ListParams::default().fields(&format!("{field}={node}")))
         };
@@ -61,8 +73,19 @@ impl Survey {
             outcome => outcome.map_err(explain)?,
         }
         survey.apply(Change::Pod(Event::InitDone.into()));
-        survey.pacer.learn_from_history();
+        survey.read_crowding(client, own_namespace).await?;
         Ok(survey)
+    }
+
+    async fn read_crowding(&mut self, client: &Client, own_namespace: &str) -> Result<()> {
+        let selection = ListParams::default().fields(&format!("reason={RESTARTED_AFTER_CROWDING}"));
+        for api in [Api::<v1::Event>::all(client.clone()), Api::namespaced(client.clone(), own_namespace)] {
+            let add = |event: v1::Event| self.crowded.extend(event.involved_object.uid);
+            if cluster::if_allowed(cluster::list_each(&api, selection.clone(), add).await)?.is_some() {
+                break;
+            }
+        }
+        Ok(())
     }
 
     async fn read<K: Watchable>(
@@ -133,9 +156,15 @@ impl Survey {
         !self.feed.is_enabled(namespace) && !self.unread.iter().any(|kind| kind == "namespaces")
     }
 
+    pub fn sees_all_pods(&self) -> bool {
+        !self.unread.iter().any(|kind| kind.starts_with("pods"))
+    }
+
     /// Its pods that are failing or have lately been starting. `None` if it is not Ready.
     pub fn recent_starts(&self, node: &str) -> Option<rescue::Node> {
-        self.pacer.for_rescue(node, self.feed.recall(&self.recent, node))
+        let mut seen = self.feed.recall(&self.recent, node);
+        seen.pods.iter_mut().for_each(|pod| pod.was_seen_crowded = self.crowded.contains(&*pod.id.uid));
+        self.pacer.for_rescue(node, seen)
     }
 
     pub fn nodes_in_trouble(&mut self) -> Vec<(Arc<str>, rescue::Node)> {

@@ -3,29 +3,28 @@
 mod answer;
 mod boost;
 mod crash;
+mod find;
 mod outside;
 mod probes;
 mod unpaced;
 
 use std::io::Write;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::ListParams;
-use kube::{Api, Client, ResourceExt};
+use kube::Client;
 use rampmeter_api::{pod, rescue};
 use rampmeter_core::{Gate, Order, Stage};
 
-use crate::cluster::{self, explain, valid_name};
-use crate::output;
 use crate::presence::Presence;
 use crate::survey::Survey;
+use crate::{cluster, output};
 use answer::Answer;
 use crash::Trouble;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// NAME or pod/NAME
+    /// NAME, pod/NAME, or a workload such as deploy/NAME, for its pod that most needs explaining
     pod: String,
     /// The pod's namespace [default: the context's]
     #[arg(short, long)]
@@ -37,20 +36,6 @@ pub struct Arguments {
     output: output::Arguments,
     #[command(flatten)]
     cluster: cluster::Arguments,
-}
-
-async fn find(client: &Client, arguments: &Arguments) -> Result<Pod> {
-    let name = cluster::pod_name(&arguments.pod)?;
-    if !arguments.all_namespaces {
-        let namespace = valid_name(arguments.namespace.as_deref().unwrap_or(client.default_namespace()))?;
-        let pod = Api::namespaced(client.clone(), namespace).get_opt(name).await.map_err(explain)?;
-        return pod.with_context(|| format!("there is no pod {name} in {namespace}; -A looks in every namespace"));
-    }
-    let named = ListParams::default().fields(&format!("metadata.name={name}"));
-    let mut pods = Api::<Pod>::all(client.clone()).list(&named).await.map_err(explain)?.items;
-    let namespaces: Vec<_> = pods.iter().filter_map(Pod::namespace).collect();
-    ensure!(pods.len() < 2, "there is a pod {name} in each of {}: choose one with -n", namespaces.join(", "));
-    pods.pop().with_context(|| format!("there is no pod {name} in any namespace"))
 }
 
 async fn answer(client: &Client, presence: &Presence, object: &Pod) -> Result<Answer> {
@@ -126,14 +111,18 @@ async fn with_trouble(answer: Answer, client: &Client, presence: &Presence, obje
 
 pub async fn run(arguments: Arguments) -> Result<()> {
     let client = arguments.cluster.client().await?;
-    let object = find(&client, &arguments).await?;
+    let namespace = arguments.namespace.as_deref().unwrap_or(client.default_namespace());
+    let object = find::pod(&client, &arguments.pod, (!arguments.all_namespaces).then_some(namespace)).await?;
     let presence = Presence::read(&client).await?;
     let answer = answer(&client, &presence, &object)
         .await?
         .with_unpaced_sidecars(&object)
         .with_boost(&object)
         .with_longer_probes(&object);
-    let answer = with_trouble(answer, &client, &presence, &object).await?.with_controller(presence.controller);
+    let answer = with_trouble(answer, &client, &presence, &object)
+        .await?
+        .with_restarts(&object)
+        .with_controller(presence.controller);
     let text = if arguments.output.is_json() { serde_json::to_string_pretty(&answer)? } else { answer.explanation };
     Ok(writeln!(std::io::stdout(), "{}", arguments.output.printable(&text))?)
 }

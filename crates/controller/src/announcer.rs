@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use rampmeter_api::names::INSTALLATION;
+use rampmeter_api::names::{INSTALLATION, RESTARTED_AFTER_CROWDING};
 use rampmeter_api::text;
 use rampmeter_core::{Notice, PodId, duration};
 use tokio::sync::mpsc;
@@ -43,10 +43,10 @@ impl Announcer {
         match notice {
             Notice::Held(hold) => {
                 let queue = format!("{} starting, {} ahead in the queue", hold.starting, hold.ahead);
-                let turn = match hold.awaited {
-                    Some(_) => String::new(),
-                    None => format!(" Its turn is in about {}.", duration::text(hold.expected.max(1))),
-                };
+                let turn = hold
+                    .goes_in()
+                    .map(|time| format!(" Its turn is in about {}.", duration::text(time)))
+                    .unwrap_or_default();
                 self.tell(about, "Held", format!("Held because {}: {queue}.{turn}", hold.cause(Some(&namespace))));
             }
             Notice::Left(_) => {}
@@ -64,7 +64,7 @@ impl Announcer {
             }
             Notice::RestartedAfterCrowding { restarts } => {
                 let message = format!("Restart {restarts} followed a start that had to share the node's CPU.");
-                self.warn(about, "RestartedAfterCrowding", message);
+                self.warn(about, RESTARTED_AFTER_CROWDING, message);
             }
         }
     }

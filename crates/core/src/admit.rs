@@ -12,7 +12,7 @@ use crate::estimate::cost::Job;
 use crate::protocol::ticket::IDLE_MILLICORES;
 use crate::{Millis, Reason};
 use forecast::{Timeline, is_safe};
-use order::is_critical;
+use order::until_critical;
 
 /// Measured: the time from a release until the app runs varies by this much. Pods are released this much early, so that
 /// the CPU does not run out of work.
@@ -63,6 +63,8 @@ pub(crate) enum Verdict {
     Wait {
         reason: Reason,
         expected: Millis,
+        /// When it would go ahead of its turn, so as not to outlast all others.
+        at_latest: Millis,
         unless_free: Option<u64>,
     },
 }
@@ -79,7 +81,8 @@ pub(crate) fn admit(Picture { cpu, wary_cpu, jobs, queue, backlog, congestion }:
         let job = pod.job;
         let turn = timeline.place(&occupying(cpu, job, lead)) - job.begins - lead;
         let may_pass = Some(pod.priority) >= waiting_priority;
-        let is_early = may_pass && (is_quick_beside(cpu, &jobs, job) || would_straggle(cpu, job, turn, span));
+        let at_latest = until_it_straggles(cpu, job, turn, span);
+        let is_early = may_pass && (is_quick_beside(cpu, &jobs, job) || at_latest <= 0.0);
         let goes = (turn <= 0.0 || is_early).then_some(Reason::Room).or(pod.overdue);
         let may_try = refused.len() < MOST_REFUSED && !refused.contains(&job);
         if let Some(reason) = goes.filter(|_| may_try && is_safe(wary_cpu, &jobs, job)) {
@@ -102,7 +105,12 @@ pub(crate) fn admit(Picture { cpu, wary_cpu, jobs, queue, backlog, congestion }:
         }
         waiting_priority = waiting_priority.max(Some(pod.priority));
         let reason = if goes.is_some() { Reason::Patience } else { Reason::Busy };
-        Verdict::Wait { reason, expected: if may_try { turn as Millis } else { 0 }, unless_free }
+        Verdict::Wait {
+            reason,
+            expected: if may_try { turn as Millis } else { 0 },
+            at_latest: at_latest as Millis,
+            unless_free,
+        }
     };
     queue.iter().map(judge).collect()
 }
@@ -128,11 +136,15 @@ fn is_quick_beside(cpu: &Cpu, jobs: &[Job], new: Job) -> bool {
     !new.is_guess && quick.map(|job| job.cores).sum::<f64>() < cpu.unused() / 2.0
 }
 
-/// Whether the start would still be running, beside idle cores, after all others have ended if it waited for its
-/// `turn`. `span` is the time that the node needs for all its work when every core is busy.
-fn would_straggle(cpu: &Cpu, new: Job, turn: f64, span: f64) -> bool {
+/// How long the start can be left, if at its `turn` it would still be running beside idle cores after all others have
+/// ended. `span` is the time that the node needs for all its work when every core is busy.
+fn until_it_straggles(cpu: &Cpu, new: Job, turn: f64, span: f64) -> f64 {
     let (alone, left) = (new.work / new.cores, span - new.begins);
-    is_critical(alone, new.work / cpu.unused(), left) && turn + alone - left > STRAGGLING * alone
+    if turn + alone - left > STRAGGLING * alone {
+        until_critical(alone, new.work / cpu.unused(), left)
+    } else {
+        f64::INFINITY
+    }
 }
 
 /// The jobs as they would stand if a waiter saw a free core: those that seem to be computing may have been sleeping.

@@ -4,6 +4,7 @@
 
 pub mod cluster;
 mod entry;
+mod foresight;
 mod line;
 mod node;
 mod outbox;
@@ -108,7 +109,7 @@ impl Pacer {
             gates
                 .decide(now, *settings, profiles, rules, &mut notices)
                 .iter()
-                .for_each(|pod| self.outbox.post(pod, None));
+                .for_each(|(pod, lifts_gate)| self.outbox.post(pod, (!lifts_gate).then_some(Millis::MAX)));
         }
         Some(notices)
     }
@@ -124,14 +125,14 @@ impl Pacer {
     pub fn next_write(&mut self, now: Millis) -> Option<Write> {
         while self.outbox.next_slot()? <= now {
             let (pod, longer) = (self.outbox.pop(now)?, self.outbox.lengthen(0));
-            let lifts_gate = !self.knows(&pod);
+            let is_gated = !self.knows(&pod);
             let Some(ticket) = self.delivery(&pod).and_then(|delivery| delivery.send(now)) else { continue };
             if ticket.order != Order::Go && ticket.reason != Some(Reason::Started) {
                 *ticket = ticket.clone().lengthened_by(longer);
             }
             let ticket = ticket.clone();
             self.outbox.count_write(now);
-            return Some(Write { pod, ticket, lifts_gate });
+            return Some(Write { lifts_gate: is_gated && ticket.order == Order::Go, pod, ticket });
         }
         None
     }
@@ -216,11 +217,6 @@ impl Pacer {
         let crowding = |name: Arc<str>| outlook::crowding(nodes.get_mut(&name)?, now, profiles).map(|own| (name, own));
         let crowding = names.into_iter().filter_map(crowding).collect();
         steering.steer(now, pod, crowding, is_dry_run, profiles.work(pod))
-    }
-
-    /// Estimates costs from pods that have already started. It is for commands such as `why`, which see only one list.
-    pub fn learn_from_history(&mut self) {
-        self.cluster.nodes.values().for_each(|node| readings::learn_from_history(node, &mut self.cluster.profiles));
     }
 
     /// How each node stands, with nothing decided.

@@ -7,4 +7,5 @@ pub mod probes;
 pub mod rules;
 pub mod steer;
 pub mod terms;
+pub mod told;
 pub mod warmup;

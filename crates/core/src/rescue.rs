@@ -64,6 +64,8 @@ pub struct Pod {
     pub has_had_boost: bool,
     /// The CPU limit that a replacement would start with, where a policy boosts it.
     pub boosted_millicores: Option<u64>,
+    /// The controller has seen a start of it fail in a crowd. It also sees serving pods, which statuses don't show.
+    pub was_seen_crowded: bool,
     pub is_deleted: bool,
     /// When it was seen to be gone.
     pub gone: Option<Seconds>,
@@ -285,7 +287,7 @@ impl Node {
                 }
             }
             _ if container.patience().is_some_and(|time| pod.is_too_slow(time, self.cores())) => Finding::TooSlow,
-            _ if !crowd.is_crowding() => Finding::KilledAlone,
+            _ if !crowd.is_crowding() && !pod.was_seen_crowded => Finding::KilledAlone,
             _ if pod.has_failed_paced() && !pod.can_start() && !is_crowded_by_unpaced() => Finding::FailedPaced,
             _ => Finding::Crowded,
         };

@@ -6,9 +6,11 @@ use rampmeter_core::{MINUTE, Millis, SECOND};
 use serde::Serialize;
 
 use crate::duration::text;
+use crate::placement::Obstacle;
+use crate::scenario::Refusal;
 use crate::service::Service;
 use crate::words::{count, some_of};
-use crate::{Event, Outcome, Scenario, Source, Strategy};
+use crate::{Event, Outcome, Scenario, Strategy};
 
 /// A CPU limit gets advice if it makes a start this many times as long, and longer by at least this much.
 const NOTABLE_SLOWDOWN: (u64, Millis) = (2, 5 * SECOND);
@@ -20,6 +22,7 @@ pub enum Topic {
     DoesNotFit,
     OverQuota,
     ImpatientProbe,
+    SeveralCores,
     JobDeadline,
     SlowLimit,
     ProgressDeadline,
@@ -49,7 +52,7 @@ struct Point<'a> {
 fn gather<'a>(points: impl Iterator<Item = Point<'a>>) -> Vec<Advice> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for Point { topic, trouble, remedy, service, detail } in points {
-        let is_guess = service.source == Source::Guess && topic > Topic::OverQuota;
+        let is_guess = service.source.is_guess() && topic > Topic::OverQuota;
         let words = format!("{} ({detail}{})", service.title, if is_guess { ", by a guess" } else { "" });
         groups.entry((topic, trouble, remedy)).or_default().push((service.title.clone(), words));
     }
@@ -66,35 +69,59 @@ fn gather<'a>(points: impl Iterator<Item = Point<'a>>) -> Vec<Advice> {
 }
 
 fn left_out(scenario: &Scenario) -> impl Iterator<Item = Point<'_>> {
-    let unplaced = scenario.unplaced.iter().map(|(&index, &(pods, is_by_anti_affinity))| {
+    let unplaced = scenario.unplaced.iter().map(|(&index, (pods, obstacle))| {
         let service = &scenario.services[index];
         let (cpu, memory) = (service.pod.requests.millicores, service.pod.requests.bytes.div_ceil(1 << 20));
-        let (trouble, remedy) = match is_by_anti_affinity {
-            true => (
+        let (trouble, remedy) = match obstacle {
+            Some(Obstacle::AntiAffinity) => (
                 "Pods stay Pending, since a required anti-affinity keeps them off the nodes that have room",
                 "Add nodes, or make it a preference.",
             ),
-            false => (
+            Some(Obstacle::Affinity) => (
+                "Pods stay Pending, since no node with room has the pods that their required affinity asks for",
+                "Put those pods into the input, or make it a preference.",
+            ),
+            Some(Obstacle::Spread) => (
+                "Pods stay Pending, since a topology spread constraint keeps them off the nodes that have room",
+                "Add nodes, or make it ScheduleAnyway.",
+            ),
+            Some(Obstacle::Volume) => (
+                "Pods stay Pending, since their volumes are not on the nodes that have room",
+                "They start once a node that has their volume takes them.",
+            ),
+            Some(Obstacle::Resource(_)) => {
+                ("Pods stay Pending, since no node has what they need left", "Add nodes that have it.")
+            }
+            None => (
                 "Pods don't fit on any node that they may use, and stay Pending",
                 "Add nodes, lower the requests, or check selectors and taints.",
             ),
         };
-        let detail = format!("{}, at {cpu}m and {memory}Mi each", count(pods as usize, "pod"));
+        let detail = match obstacle {
+            Some(Obstacle::Resource(name)) => format!("{}, for {name}", count(*pods as usize, "pod")),
+            _ => format!("{}, at {cpu}m and {memory}Mi each", count(*pods as usize, "pod")),
+        };
         Point { topic: Topic::DoesNotFit, trouble, remedy: remedy.into(), service, detail }
     });
-    unplaced.chain(scenario.over_quota.iter().map(|(&index, (pods, quota))| Point {
-        topic: Topic::OverQuota,
-        trouble: "A ResourceQuota keeps pods from being created",
-        remedy: "Raise the quota, or state the requests and limits that it counts.".into(),
-        service: &scenario.services[index],
-        detail: format!("{}, by {quota}", count(*pods as usize, "pod")),
+    unplaced.chain(scenario.refused.iter().map(|(&index, (pods, refusal))| {
+        let (trouble, remedy, rule) = match refusal {
+            Refusal::Quota(name) => (
+                "A ResourceQuota keeps pods from being created",
+                "Raise the quota, or state the requests and limits that it counts.",
+                name,
+            ),
+            Refusal::LimitRange(rule) => {
+                ("A LimitRange keeps pods from being created", "Bring their requests and limits within it.", rule)
+            }
+        };
+        let (service, detail) = (&scenario.services[index], format!("{}, by {rule}", count(*pods as usize, "pod")));
+        Point { topic: Topic::OverQuota, trouble, remedy: remedy.into(), service, detail }
     }))
 }
 
 /// What a boost could do for a start that is killed even alone.
-fn boost_remedy(scenario: &Scenario, service: &Service, patience: Millis, node_millicores: u64) -> Option<String> {
-    let would_do =
-        service.start.time_on(service.millicores_with(service.possible_boost).min(node_millicores)) <= patience;
+fn boost_remedy(scenario: &Scenario, service: &Service, node_millicores: u64) -> Option<String> {
+    let would_do = !service.is_too_slow_alone(service.possible_boost, node_millicores.min(service.start.millicores));
     match (service.boost.withheld, service.possible_boost.withheld) {
         _ if matches!(scenario.event, Event::Reboot(_)) => service
             .boost
@@ -107,37 +134,46 @@ fn boost_remedy(scenario: &Scenario, service: &Service, patience: Millis, node_m
     }
 }
 
-fn alone<'a>(scenario: &Scenario, service: &'a Service, node_millicores: u64) -> [Option<Point<'a>>; 2] {
-    let boost = scenario.boost_of(service);
+fn alone<'a>(scenario: &Scenario, service: &'a Service, node_millicores: u64) -> [Option<Point<'a>>; 3] {
+    let (boost, is_paced) = (scenario.boost_of(service), service.exemption.is_none());
+    let point = |topic, trouble, node_millicores: u64| {
+        let (takes, patience) = (text(service.time_alone(boost, node_millicores)), service.paced_probes.patience()?);
+        let lengthened = service.probes.patience().filter(|&own| own < patience);
+        let lengthened = lengthened.map(|own| format!(" (lengthened from {})", text(own))).unwrap_or_default();
+        let by_policy = boost_remedy(scenario, service, node_millicores).filter(|_| topic == Topic::ImpatientProbe);
+        let remedy = match is_paced {
+            true => format!(
+                "A longer startup probe would cure that, or minPatience in a StartPolicy.{}",
+                by_policy.unwrap_or_default()
+            ),
+            false => "A longer startup probe would cure that.".into(),
+        };
+        Some(Point {
+            topic,
+            trouble,
+            remedy,
+            service,
+            detail: format!("takes {takes}, killed after {}{lengthened}", text(patience)),
+        })
+    };
+    let impatient = (service.is_too_slow_alone(boost, node_millicores))
+        .then(|| point(Topic::ImpatientProbe, "Probes kill a start even when it runs alone", node_millicores));
+    let threaded = (service.needs_threads(boost, node_millicores))
+        .then(|| point(Topic::SeveralCores, "Probes kill a start unless it uses several cores at once", 1000));
     let (alone, unlimited) = (
         service.start.time_on(service.millicores_with(boost).min(node_millicores)),
         service.start.time_on(node_millicores),
     );
-    let impatient = service.paced_probes.patience().filter(|&patience| patience < alone).map(|patience| Point {
-        topic: Topic::ImpatientProbe,
-        trouble: "Probes kill a start even when it runs alone",
-        remedy: format!(
-            "A longer startup probe would cure that, or minPatience in a StartPolicy.{}",
-            boost_remedy(scenario, service, patience, node_millicores).unwrap_or_default()
-        ),
-        service,
-        detail: match service.probes.patience().filter(|&own| own < patience) {
-            Some(own) => {
-                format!("takes {}, killed after {} (lengthened from {})", text(alone), text(patience), text(own))
-            }
-            None => format!("takes {}, killed after {}", text(alone), text(patience)),
-        },
-    });
     let (factor, loss) = NOTABLE_SLOWDOWN;
     let is_slowed = alone >= factor * unlimited && alone >= unlimited + loss && boost.millicores.is_none();
     let slowed = service.pod.share.limit_millicores.filter(|_| is_slowed).map(|limit| Point {
         topic: Topic::SlowLimit,
         trouble: "A CPU limit stretches a start",
-        remedy: "Raise it, remove it, or boost the start.".into(),
+        remedy: if is_paced { "Raise it, remove it, or boost the start." } else { "Raise it or remove it." }.into(),
         service,
         detail: format!("from {} to {} under {limit}m", text(unlimited), text(alone)),
     });
-    [impatient, slowed]
+    [impatient.flatten(), threaded.flatten(), slowed]
 }
 
 /// A Deployment's deadline runs from the last time that one of its pods turned Ready.
@@ -184,8 +220,8 @@ fn job_deadlines<'a>(scenario: &'a Scenario, outcome: &Outcome) -> impl Iterator
 }
 
 /// The gravest first.
-pub fn advise(scenario: &Scenario, outcomes: &[Outcome]) -> Vec<Advice> {
-    let alone = scenario.starting_services().flat_map(|(service, node)| alone(scenario, service, node)).flatten();
+pub fn advise(scenario: &Scenario, outcomes: &[&Outcome]) -> Vec<Advice> {
+    let alone = scenario.shown_services().flat_map(|(service, node)| alone(scenario, service, node)).flatten();
     let late = outcomes.iter().take(1).flat_map(|outcome| job_deadlines(scenario, outcome));
     let mut advice = gather(left_out(scenario).chain(alone).chain(late));
     let paced = outcomes.iter().filter(|outcome| outcome.strategy == Strategy::Rampmeter);

@@ -95,16 +95,15 @@ fn forecast(
         Service::of(workload, inventory, &inventory.namespace_labels(namespace), assumed).ok_or("it has no pod")?;
     let declared = warmup::declared(&workload.pod).map_err(|error| error.to_string())?;
     let learned = service.pod.owner.and_then(|owner| inventory.profiles.get(&owner)?.profile.tail());
-    let (start_millicores, start_time) = (service.millicores(), service.start.time_on(service.millicores()));
+    let millicores = service.millicores_with(Default::default());
+    let (start_millicores, start_time) = (millicores, service.start.time_on(millicores));
     let at_full_speed = |lasts: Millis| Tail { cpu: lasts * start_millicores / 1000, lasts };
     let signal = service.pod.patience.ready_signal;
     let (tail, warmup_source) = match (learned, declared) {
         (Some(tail), _) => (tail, Source::Profile),
         (None, Some(window)) => (at_full_speed(window), Source::Annotation),
         // With no probe it is Ready at once, and its whole start comes after that.
-        (None, None) if signal.is_none() && service.source != Source::Guess => {
-            (at_full_speed(start_time), service.source)
-        }
+        (None, None) if signal.is_none() && !service.source.is_guess() => (at_full_speed(start_time), service.source),
         (None, None) => (at_full_speed(trial.warmup), Source::Guess),
     };
     let target = match autoscaler.target {
@@ -149,5 +148,5 @@ pub fn forecasts(inventory: &Inventory, assumed: &Assumptions, trial: &Trial) ->
         forecast(inventory, (key, autoscaler), workload, assumed, trial)
             .map_err(|cause| format!("HorizontalPodAutoscaler {}/{} is not modelled: {cause}.", key.0, key.1))
     };
-    inventory.autoscalers.iter().map(one).collect()
+    inventory.autoscalers.iter().filter(|((namespace, _), _)| inventory.shows(namespace)).map(one).collect()
 }

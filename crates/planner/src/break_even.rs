@@ -1,8 +1,8 @@
 //! Where costs are guessed: the cost of a start from which an unpaced wake restarts pods.
 
-use rampmeter_core::{MINUTE, Millis, SECOND};
+use rampmeter_core::{Cost, MINUTE, Millis, SECOND};
 
-use crate::{Run, Scenario, Source, Strategy, simulate};
+use crate::{Run, Scenario, Strategy, simulate};
 
 /// The costs that are searched.
 const LEAST: Millis = SECOND / 10;
@@ -14,7 +14,7 @@ const SET_UP: Millis = 2 * MINUTE;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BreakEven {
-    /// Pods restart however little the guessed starts cost.
+    /// Pods restart however little the guessed starts cost, within what is known of them.
     Always,
     /// No cost of theirs restarts a pod.
     Never,
@@ -29,7 +29,7 @@ pub enum BreakEven {
 
 impl Scenario {
     fn set_guesses(&mut self, cpu: Millis) {
-        self.services.iter_mut().filter(|own| own.source == Source::Guess).for_each(|own| own.start.cpu = cpu);
+        self.services.iter_mut().filter(|own| own.source.is_guess()).for_each(|own| own.start.cpu = cpu.max(own.least));
     }
 
     /// The services whose pods are killed or miss their deadline, if each guessed start costs `cpu`.
@@ -43,13 +43,18 @@ impl Scenario {
         services
     }
 
-    /// It does nothing where no cost is a guess. `progress` is told of each of the [`BREAK_EVEN_RUNS`].
-    pub fn find_break_even(&mut self, seed: u64, progress: &dyn Fn()) {
-        let guessed = || self.starting_services().filter(|(own, _)| own.source == Source::Guess);
-        let Some(guess) = guessed().next().map(|(own, _)| own.start.cpu) else { return };
-        let alone = guessed()
-            .filter_map(|(own, node)| Some(own.probes.patience()?.saturating_mul(own.millicores().min(node)) / 1000))
-            .min();
+    /// `None` where no cost is a guess. `progress` is told of each of the [`BREAK_EVEN_RUNS`].
+    pub(crate) fn find_break_even(&mut self, guess: Millis, seed: u64, progress: &dyn Fn()) -> Option<BreakEven> {
+        self.guessed().next()?;
+        let guessed = self.shown_services().filter(|(own, _)| own.source.is_guess());
+        let alone = guessed.filter_map(|(own, node)| {
+            let (most, share) =
+                (Cost { expected: MOST as f64, wait: 0.0, ..own.cost() }, own.share_with(self.boost_of(own)));
+            Some(
+                own.paced_probes.patience()?.saturating_mul(MOST) / most.time_alone(share, node as f64 / 1000.0).max(1),
+            )
+        });
+        let alone = alone.min();
         let limits = self.starting_services().filter_map(|(own, _)| own.probes.patience().max(own.deadline));
         // The first kill decides, so a run need not go on until the fleet has settled.
         let horizon = SET_UP + 2 * limits.max().unwrap_or(0).min(MOST);
@@ -73,6 +78,6 @@ impl Scenario {
             BreakEven::At { cpu: safe, workloads, alone }
         };
         self.set_guesses(guess);
-        self.break_even = Some(found);
+        Some(found)
     }
 }

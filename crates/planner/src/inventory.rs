@@ -2,12 +2,16 @@
 
 mod admission;
 mod history;
+mod limit_ranges;
 mod machine;
 mod makers;
 mod owners;
 mod reader;
+mod replica;
 pub(crate) mod scalers;
 mod spelling;
+pub(crate) mod starts;
+mod volumes;
 mod workload;
 
 use std::collections::BTreeMap;
@@ -15,6 +19,8 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Pod, ResourceQuotaSpec};
 use rampmeter_api::boost::{LimitRanges, Surroundings, Withheld, limits_cpu};
+use rampmeter_api::inject::SYSTEM_NAMESPACES;
+use rampmeter_api::node::ForeignNode;
 use rampmeter_core::{Labels, Learned, LongerProbes, Millis, Policy, Requests};
 
 use crate::Problem;
@@ -23,12 +29,21 @@ pub use admission::fill_in_resources;
 pub use machine::Machine;
 pub use reader::{KINDS, Reader};
 pub use scalers::SLEEP_SECRET_PREFIX;
+use starts::Starts;
+use volumes::Volumes;
 pub use workload::{Kind, Workload};
 
 #[derive(Debug, Default)]
 pub struct Inventory {
+    /// The one namespace that is told of, if others have been read beside it.
+    pub scope: Option<String>,
+    /// rampmeter's own namespace.
+    pub home: String,
     pub workloads: Vec<Workload>,
     pub machines: Vec<Machine>,
+    pub(crate) foreign_nodes: Vec<ForeignNode>,
+    pub(crate) volumes: Volumes,
+    pub starts: Starts,
     /// Pods that have a node and have not ended.
     pub(crate) bound: Vec<Pod>,
     /// The memory that pods use, by namespace and name.
@@ -49,6 +64,8 @@ pub struct Inventory {
     pub not_planned: Vec<String>,
     /// Fields that would change the plan if they were spelt and placed rightly.
     pub misspelt: Vec<String>,
+    /// What the user may not list in the cluster.
+    pub unread: Vec<String>,
     /// What was passed over or assumed.
     pub notes: Vec<String>,
     pub problems: Vec<Problem>,
@@ -63,6 +80,15 @@ pub struct Resident<'a> {
 }
 
 impl Inventory {
+    pub fn shows(&self, namespace: &str) -> bool {
+        self.scope.as_deref().is_none_or(|scope| scope == namespace)
+    }
+
+    /// Kubernetes' own or rampmeter's, unless it was asked for.
+    pub(crate) fn is_system(&self, namespace: &str) -> bool {
+        (SYSTEM_NAMESPACES.contains(&namespace) || namespace == self.home) && self.scope.as_deref() != Some(namespace)
+    }
+
     /// By node. An input with no pod on any node is taken for one nameless node that holds every replica.
     pub fn residents(&self) -> BTreeMap<Option<&str>, Vec<Resident<'_>>> {
         let mut nodes = BTreeMap::<_, Vec<_>>::new();

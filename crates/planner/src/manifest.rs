@@ -97,12 +97,18 @@ fn flatten(value: Value, implied_kind: Option<&str>, each: &mut impl FnMut(Resul
                 (Some(kind), _) if object.contains_key("items") => {
                     flatten(object["items"].take(), Some(kind).filter(|kind| !kind.is_empty()), each);
                 }
+                (None, Some(kind)) if object.get("items").is_some_and(Value::is_array) => {
+                    each(Err(format!("kind: it is {kind:?}, and that of an object with items must end in List")));
+                }
                 (_, Some(kind)) => {
                     object.insert("kind".into(), kind.as_str().into());
                     each(Ok(object.into()));
                 }
                 _ if object.contains_key("metadata") && object.contains_key("spec") => {
                     each(Err(format!("the object {} has no kind", object["metadata"]["name"])));
+                }
+                _ if object.get("items").is_some_and(|items| items[0]["kind"].is_string()) => {
+                    each(Err("a list of objects has no kind: it must be List".into()));
                 }
                 // A folder of manifests often holds a values.yaml or the like.
                 _ => {}

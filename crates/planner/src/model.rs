@@ -46,7 +46,7 @@ pub fn simulate(scenario: &Scenario, run: Run, progress: &(dyn Fn(usize) + Sync)
     let of_cell = |pods: Vec<Placed>| {
         let Ending { ended, writes, learned, traces, cpu_changes } =
             Model::with_arrivals(cluster.clone(), pods, run, &scenario.arrivals).finish(scenario.stays_up, progress);
-        Outcome { strategy: run.strategy, ended, writes, learned, traces, cpu_changes }
+        Outcome { strategy: run.strategy, ended, writes, restarts_of_others: 0, learned, traces, cpu_changes }
     };
     let cells = cells(scenario, run.strategy);
     let outcomes: Vec<_> = if cells.len() == 1 {
@@ -54,5 +54,9 @@ pub fn simulate(scenario: &Scenario, run: Run, progress: &(dyn Fn(usize) + Sync)
     } else {
         cells.into_par_iter().map(of_cell).collect()
     };
-    outcomes.into_iter().reduce(Outcome::merge).expect("a scenario has a node")
+    outcomes
+        .into_iter()
+        .reduce(Outcome::merge)
+        .expect("a scenario has a node")
+        .only_of(|own| scenario.services[own.service].is_shown)
 }

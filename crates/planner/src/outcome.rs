@@ -12,8 +12,10 @@ pub struct Outcome {
     pub ended: Millis,
     /// Tickets and Events that the controller wrote.
     pub writes: u64,
+    /// Those of the namespaces that are not told of.
+    pub(crate) restarts_of_others: u64,
     pub(crate) learned: Vec<(u64, Learned)>,
-    /// One for each pod that had to start.
+    /// One for each pod that had to start, and is told of.
     pub(crate) traces: Vec<Trace>,
     /// The change in the number of busy cores in each second.
     pub(crate) cpu_changes: Vec<f64>,
@@ -26,6 +28,13 @@ impl Outcome {
         self.traces.extend(other.traces);
         self.learned.extend(other.learned);
         Self { ended: self.ended.max(other.ended), writes: self.writes + other.writes, ..self }
+    }
+
+    pub(crate) fn only_of(mut self, is_shown: impl Fn(&Trace) -> bool) -> Self {
+        let others: Vec<_> = self.traces.extract_if(.., |trace| !is_shown(trace)).collect();
+        self.restarts_of_others = others.iter().map(|trace| u64::from(trace.restarts)).sum();
+        let last = self.traces.iter().try_fold(0, |last, trace| Some(trace.ready_at?.max(last)));
+        Self { ended: last.filter(|_| !others.is_empty()).unwrap_or(self.ended), ..self }
     }
 
     pub fn ready_pods(&self) -> usize {

@@ -8,7 +8,7 @@ use rampmeter_core::duration::to_a_tenth;
 
 use crate::autoscaling::Forecast;
 use crate::duration::text;
-use crate::{Outcome, Scenario, advise, guess_note, verdict};
+use crate::{Outcome, Plan, Scenario};
 pub(crate) use chart::Axis;
 use chart::Chart;
 use rampmeter_sim::Trace;
@@ -39,7 +39,10 @@ impl Section {
     pub fn modelled(name: &'static str, scenario: &Scenario, outcome: &Outcome, axis: Axis) -> Self {
         let (node_name, pod_name) = (
             |node: usize| scenario.machines[node].name.clone(),
-            |trace: &Trace| scenario.services[trace.service].name.clone(),
+            |trace: &Trace| {
+                let service = &scenario.services[trace.service];
+                format!("{}/{}", service.pod.id.namespace, service.name)
+            },
         );
         let mut section = Self::new(name, outcome, axis, &node_name, &pod_name);
         section.charts.push(Chart::of_cpu(scenario, outcome, &section.axis));
@@ -60,11 +63,6 @@ pub(crate) struct Page {
     pub sections: Vec<Section>,
 }
 
-/// The outcomes need their timelines.
-pub fn report(scenario: &Scenario, outcomes: &[Outcome]) -> String {
-    report_with_autoscalers(scenario, outcomes, &[])
-}
-
 fn forecast(own: &Forecast) -> String {
     format!(
         "{}/{} needs {} replicas. It peaks at {} as it is written, and at {} on warm_cpu_utilization. Its pods warm up for {}, by {}.",
@@ -78,21 +76,23 @@ fn forecast(own: &Forecast) -> String {
     )
 }
 
-pub fn report_with_autoscalers(scenario: &Scenario, outcomes: &[Outcome], forecasts: &[Forecast]) -> String {
+/// The plan's outcomes need their timelines.
+pub fn report(plan: &Plan, forecasts: &[Forecast]) -> String {
+    let Plan { scenario, outcomes, .. } = plan;
     // Strategies share an axis, but for one that is so slow that it would squash the others.
     let quickest = outcomes.iter().map(|outcome| outcome.ended).min().unwrap_or(0);
     let shared = outcomes.iter().map(|outcome| outcome.ended).filter(|&end| end <= 4 * quickest).max().unwrap_or(0);
     let section = |outcome: &Outcome| {
         Section::modelled(outcome.strategy.name(), scenario, outcome, Axis::up_to(outcome.ended.max(shared)))
     };
-    let advice: Vec<_> = advise(scenario, outcomes).into_iter().map(|own| own.message).collect();
+    let advice: Vec<_> = plan.advice().into_iter().map(|own| own.message).collect();
     let cost = |(name, cpu, source): (&str, _, crate::Source)| {
         format!("{name}: {}, from {}.", to_a_tenth(cpu), source.words())
     };
     let lists = [
         ("Advice", advice),
         ("Autoscalers", forecasts.iter().map(forecast).collect()),
-        ("Not planned", scenario.not_planned.clone()),
+        ("Not planned", plan.not_planned().to_vec()),
         ("The CPU time of each start", scenario.costs().map(cost).collect()),
     ];
     let floor = text(scenario.floor());
@@ -102,8 +102,8 @@ pub fn report_with_autoscalers(scenario: &Scenario, outcomes: &[Outcome], foreca
         footnote: format!(
             "This is a model, not a measurement. The busiest node's CPU needs {floor} for its starts, so nothing can be quicker."
         ),
-        verdict: verdict(scenario, outcomes),
-        guess: guess_note(scenario),
+        verdict: plan.verdict(),
+        guess: (!plan.is_forecast()).then(|| "These figures are no forecast, since they rest on a guess.".into()),
         lists: lists.into_iter().filter(|(_, items)| !items.is_empty()).collect(),
         sections: outcomes.iter().map(section).collect(),
     };

@@ -1,6 +1,7 @@
 //! What is to be modelled: the nodes, the pods on them, and which of those have to start.
 
 mod build;
+mod gaps;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,9 +9,11 @@ use std::sync::Arc;
 use rampmeter_core::{Labels, Learned, Millis, Policy};
 use rampmeter_sim::{LEAST_LATENCY, POD_WORK, Placed, Trace, WAITER_WORK};
 
-use crate::service::{Lent, Service, Source};
+pub(crate) use self::gaps::Gaps;
+use crate::placement::Obstacle;
+use crate::service::{Lent, Service};
 use crate::words::count;
-use crate::{BreakEven, Inventory, Machine, Outcome, Start};
+use crate::{Inventory, Machine, Outcome, Source, Start};
 
 const MOST_PODS: u64 = 1_000_000;
 
@@ -50,6 +53,14 @@ pub enum ScenarioError {
     NoCronJobs,
 }
 
+#[derive(Clone, Debug)]
+pub(crate) enum Refusal {
+    /// With its name.
+    Quota(String),
+    /// With the rule that is broken.
+    LimitRange(String),
+}
+
 #[derive(Debug)]
 pub struct Scenario {
     /// With its node named.
@@ -62,21 +73,11 @@ pub struct Scenario {
     pub(crate) arrivals: Vec<Millis>,
     /// The same pods under rampmeter, where a policy steers some of them.
     pub(crate) steered_pods: Option<Vec<Placed>>,
-    /// How many replicas of a service find no node, and whether anti-affinity kept them off one that had room.
-    pub(crate) unplaced: BTreeMap<usize, (u32, bool)>,
-    /// How many are not even created, and by which ResourceQuota.
-    pub(crate) over_quota: BTreeMap<usize, (u32, String)>,
-    /// See [`Inventory`] for both.
-    pub not_planned: Vec<String>,
-    pub(crate) misspelt: Vec<String>,
-    /// How many files and objects could not be read.
-    pub(crate) unreadable: usize,
-    /// The titles of workloads that start nothing in a wake.
-    pub(crate) at_zero: Vec<String>,
-    pub(crate) jobs: Vec<String>,
-    pub(crate) cron_jobs: Vec<String>,
-    /// [`Scenario::find_break_even`] sets it.
-    pub break_even: Option<BreakEven>,
+    /// How many replicas of a service find no node, and what kept them off one that had room.
+    pub(crate) unplaced: BTreeMap<usize, (u32, Option<Obstacle>)>,
+    /// How many are not even created, and by what.
+    pub(crate) refused: BTreeMap<usize, (u32, Refusal)>,
+    pub(crate) gaps: Gaps,
     pub(crate) policies: Vec<Arc<Policy>>,
     /// What the controller knows from the outset, by owner.
     pub(crate) profiles: BTreeMap<u64, Learned>,
@@ -95,14 +96,8 @@ impl Scenario {
             arrivals: Vec::new(),
             steered_pods: None,
             unplaced: BTreeMap::new(),
-            over_quota: BTreeMap::new(),
-            not_planned: Vec::new(),
-            misspelt: Vec::new(),
-            unreadable: 0,
-            at_zero: Vec::new(),
-            jobs: Vec::new(),
-            cron_jobs: Vec::new(),
-            break_even: None,
+            refused: BTreeMap::new(),
+            gaps: Gaps::default(),
             policies: inventory.policies.clone(),
             profiles: inventory.profiles.clone(),
             namespaces: BTreeMap::new(),
@@ -138,20 +133,17 @@ impl Scenario {
         named.for_each(|service| service.serves_millicores = millicores);
     }
 
+    /// Those that are told of.
     pub fn starting_pods(&self) -> usize {
-        self.pods.iter().filter(|pod| pod.starts).count()
+        self.pods.iter().filter(|pod| pod.starts && self.services[pod.service].is_shown).count()
     }
 
     pub fn unplaced_pods(&self) -> usize {
         self.unplaced.values().map(|&(count, _)| count as usize).sum()
     }
 
-    pub fn over_quota_pods(&self) -> usize {
-        self.over_quota.values().map(|&(count, _)| count as usize).sum()
-    }
-
-    pub(crate) fn pods_left_out(&self) -> usize {
-        self.unplaced_pods() + self.over_quota_pods()
+    pub fn refused_pods(&self) -> usize {
+        self.refused.values().map(|&(count, _)| count as usize).sum()
     }
 
     pub(crate) fn misses_deadline(&self, trace: &Trace, outcome: &Outcome) -> bool {
@@ -173,6 +165,10 @@ impl Scenario {
         smallest.into_iter().map(|(service, millicores)| (&self.services[service], millicores))
     }
 
+    pub(crate) fn shown_services(&self) -> impl Iterator<Item = (&Service, u64)> {
+        self.starting_services().filter(|(service, _)| service.is_shown)
+    }
+
     /// A pod that comes back after a reboot has used its boost up.
     pub(crate) fn boost_of(&self, service: &Service) -> Lent {
         if matches!(self.event, Event::Reboot(_)) { Lent::default() } else { service.boost }
@@ -180,7 +176,17 @@ impl Scenario {
 
     /// The name of each workload that starts, the CPU time of its start, and where that figure is from.
     pub fn costs(&self) -> impl Iterator<Item = (&str, Millis, Source)> {
-        self.starting_services().map(|(service, _)| (service.title.as_str(), service.start.cpu, service.source))
+        let cpu = |own: &Service| if own.source == Source::KilledStarts { own.least } else { own.start.cpu };
+        self.shown_services().map(move |(service, _)| (service.title.as_str(), cpu(service), service.source))
+    }
+
+    /// The starts whose cost is not known, in any namespace.
+    pub(crate) fn guessed(&self) -> impl Iterator<Item = &Service> {
+        self.starting_services().map(|(service, _)| service).filter(|service| service.source.is_guess())
+    }
+
+    pub fn rests_on_guess(&self) -> bool {
+        self.guessed().next().is_some()
     }
 
     /// The time that the busiest node's CPU needs for its starts. Nothing but steering can be quicker.

@@ -1,43 +1,16 @@
 //! A workload as the model runs it: what its start takes, its probes, and how rampmeter would see it.
 
 use k8s_openapi::api::core::v1::{self, Pod, PodSpec};
-use rampmeter_api::inject::{Habits, Image, Surroundings, inject, patched};
+use rampmeter_api::inject::{Exemption, Habits, Image, Surroundings, inject, patched};
+use rampmeter_api::names::USUAL_ARCHITECTURES;
 use rampmeter_api::owner::Owner;
 use rampmeter_api::profile::Version;
 use rampmeter_api::{boost, cheap, patience, pod, slow, steer};
-use rampmeter_core::{self as core, Cost, DEFAULT_MAX_WAIT, Millis, Profile, Terms};
+use rampmeter_core::{self as core, Cost, DEFAULT_MAX_WAIT, Millis, Share, Terms};
 use rampmeter_sim::{self as sim, Probe, Probes, Start};
-use serde::Serialize;
 
-use crate::placement::anti_affinity_terms;
-use crate::{Assumptions, Inventory, Workload};
-
-/// Where a start's cost comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Source {
-    Annotation,
-    Profile,
-    Guess,
-    Flag,
-    /// The kubelet's counter of a running pod, which also holds what it has used since its start.
-    Counters,
-    /// The time that a running pod took to turn Ready.
-    History,
-}
-
-impl Source {
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::Annotation => "its annotation",
-            Self::Profile => "its StartProfile",
-            Self::Guess => "a guess",
-            Self::Flag => "--startup-cpu",
-            Self::Counters => "a running pod's CPU counter (at most)",
-            Self::History => "a running pod's time to Ready (at most)",
-        }
-    }
-}
+use crate::cost::{Estimate, Source};
+use crate::{Assumptions, Inventory, Workload, placement};
 
 fn probes(pod: &Pod) -> Probes {
     let app = slow::container(pod);
@@ -53,17 +26,36 @@ fn probes(pod: &Pod) -> Probes {
     }
 }
 
+/// The least patience of the apps that the model doesn't run, unless the owner has said which one does the work.
+fn patience_of_others(pod: &Pod) -> Option<Millis> {
+    let chosen = slow::container(pod).filter(|own| !slow::is_named(pod, own))?;
+    let others = pod.spec.as_ref()?.containers.iter().filter(|own| own.name != chosen.name);
+    others
+        .filter_map(patience::kills_after)
+        .min()
+        .filter(|&own| patience::kills_after(chosen).is_none_or(|its| own < its))
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Service {
     pub name: String,
     pub title: String,
+    /// Its namespace is told of.
+    pub is_shown: bool,
     pub start: Start,
+    /// See [`Estimate`] for these three.
     pub source: Source,
+    pub least: Millis,
+    pub knows_threads: bool,
     /// The CPU that it uses for good once it has started.
     pub serves_millicores: u64,
     pub probes: Probes,
     /// As admission lengthens them.
     pub paced_probes: Probes,
+    /// When another of its containers would be killed, if that one did the work: unpaced, and paced.
+    pub patience_of_others: [Option<Millis>; 2],
+    /// Why rampmeter never paces it.
+    pub exemption: Option<String>,
     pub boost: Lent,
     /// What `boost: {}` would do for it, where its probes kill it under its own limit.
     pub possible_boost: Lent,
@@ -84,17 +76,19 @@ fn habits(pod: &Pod, namespace: &str, inventory: &Inventory) -> Option<Habits> {
     Some(Habits::of(&learned.profile).in_version(Version::of(pod)?.key(owner) == learned.workload))
 }
 
-fn injected(pod: &Pod, namespace: &str, terms: &Terms, inventory: &Inventory) -> Option<Pod> {
-    let image = Image {
-        reference: "rampmeter".into(),
-        architectures: vec!["amd64".into(), "arm64".into()],
-        pull_secrets: vec![],
-    };
+/// The pod once the webhook has been at it, or else why that leaves it alone.
+fn injected(pod: &Pod, workload: &Workload, terms: &Terms, inventory: &Inventory) -> Result<Pod, String> {
+    let namespace = &workload.namespace;
+    if workload.is_exempt || *namespace == inventory.home {
+        return Err(if workload.is_exempt { Exemption::Job } else { Exemption::Home }.to_string());
+    }
+    let architectures = USUAL_ARCHITECTURES.map(String::from).into();
+    let image = Image { reference: "rampmeter".into(), architectures, pull_secrets: vec![] };
     let around = Surroundings {
         namespace,
         image: &image,
         minimums: &[],
-        foreign_nodes: &[],
+        foreign_nodes: &inventory.foreign_nodes,
         first_ticket: terms.first_ticket(0, DEFAULT_MAX_WAIT),
         min_patience: terms.min_patience(),
         hold_at: terms.hold_at(),
@@ -102,7 +96,8 @@ fn injected(pod: &Pod, namespace: &str, terms: &Terms, inventory: &Inventory) ->
         longer_probes: inventory.longer_probes,
         habits: habits(pod, namespace, inventory).unwrap_or_default(),
     };
-    patched(pod, &inject(pod, &around).ok()?)
+    let patch = inject(pod, &around).map_err(|exemption| exemption.to_string())?;
+    Ok(patched(pod, &patch).unwrap_or_else(|| pod.clone()))
 }
 
 /// What a boost does for a pod.
@@ -150,41 +145,26 @@ impl Service {
         boost::undo(&mut plain);
         let terms =
             Terms::of(&inventory.policies, namespace, plain.metadata.labels.as_ref().unwrap_or(&core::Labels::new()));
-        let paced = injected(&plain, &workload.namespace, &terms, inventory).filter(|_| !workload.is_exempt);
-        let mut facts = pod::facts(paced.as_ref().unwrap_or(&plain), jiff::Timestamp::UNIX_EPOCH)?;
-        let profile = facts.owner.and_then(|owner| Some(&inventory.profiles.get(&owner)?.profile));
-        let (learned, tail) = (profile.and_then(Profile::cost), profile.and_then(Profile::tail));
-        let declared = facts.declared_cost.or(workload.misplaced_cost);
-        let declared = declared.filter(|&cpu| Cost::rank(Some(cpu), learned).source == core::Source::Declared);
-        // A loose upper bound says nothing unless it is below the guess.
-        let observed = workload.observed.filter(|own| !own.is_masked || own.start.cpu < assumed.startup_cpu);
-        let (start, source) = match (declared, learned) {
-            _ if let Some(cpu) = workload.stated_cost => (Start::of_one_thread(cpu), Source::Flag),
-            (Some(cpu), _) => (Start::of_one_thread(cpu), Source::Annotation),
-            (None, Some(cost)) => {
-                let millicores = (cost.cores_on(facts.share, f64::INFINITY).max(1.0) * 1000.0) as u64;
-                let tail = tail.map_or(0, |tail| tail.cpu);
-                (Start { cpu: cost.expected as Millis, wait: cost.wait as Millis, millicores, tail }, Source::Profile)
-            }
-            (None, None) => observed
-                .map_or((Start::of_one_thread(assumed.startup_cpu), Source::Guess), |own| (own.start, own.source)),
+        let (paced, exemption) = match injected(&plain, workload, &terms, inventory) {
+            Ok(paced) => (Some(paced), None),
+            Err(cause) => (None, Some(cause)),
         };
+        let admitted = paced.as_ref().unwrap_or(&plain);
+        let mut facts = pod::facts(admitted, jiff::Timestamp::UNIX_EPOCH)?;
+        let stored = facts.owner.and_then(|owner| inventory.profiles.get(&owner));
+        let Estimate { start, source, least, knows_threads } =
+            Estimate::of(workload, &facts, stored, assumed.startup_cpu);
         facts.declared_cost = facts.declared_cost.filter(|_| !assumed.hides_costs);
         // The model runs no init container but ours.
         (facts.waiter_is_first, facts.is_deleted) = (true, false);
-        let is_steered = paced.is_some()
-            && terms.steers()
-            && steer::may_steer(workload.spec())
-            && anti_affinity_terms(workload.spec()).is_empty();
+        let is_steered =
+            paced.is_some() && terms.steers() && steer::may_steer(workload.spec()) && placement::is_plain(workload);
         let own_deadline =
             workload.spec().active_deadline_seconds.map(|seconds| seconds.unsigned_abs().saturating_mul(1000));
         let lent = |terms: &Terms| paced.as_ref().map(|pod| Lent::of(pod, terms, inventory)).unwrap_or_default();
-        let alone = start.time_on(facts.share.limit_millicores.unwrap_or(u64::MAX).max(10));
-        let paced_probes = probes(paced.as_ref().unwrap_or(&plain));
-        let is_too_slow = paced_probes.patience().is_some_and(|patience| patience < alone);
-        Some(Self {
+        let mut service = Self {
             boost: lent(&terms),
-            possible_boost: if is_too_slow { lent(&Terms::boosting()) } else { Lent::default() },
+            possible_boost: Lent::default(),
             progress_deadline: workload.progress_deadline,
             deadline: workload
                 .job_deadline
@@ -197,13 +177,48 @@ impl Service {
             title: workload.title(),
             start,
             source,
-            serves_millicores: 0,
+            least,
+            knows_threads,
+            is_shown: inventory.shows(&workload.namespace),
+            serves_millicores: workload.serving_millicores().unwrap_or(0),
             probes: probes(&plain),
-            paced_probes,
+            paced_probes: probes(admitted),
+            patience_of_others: [&plain, admitted].map(patience_of_others),
+            exemption,
             terms,
             pod: facts,
             is_ordered: workload.is_ordered && workload.awake_replicas > 1,
-        })
+        };
+        if service.is_too_slow_alone(Lent::default(), u64::MAX) {
+            service.possible_boost = lent(&Terms::boosting());
+        }
+        Some(service)
+    }
+
+    /// As the model has it, for the core to judge.
+    pub fn cost(&self) -> Cost {
+        let (Start { cpu, wait, millicores, .. }, source) = (self.start, core::Source::Declared);
+        let cores = self.knows_threads.then_some(millicores as f64 / 1000.0);
+        Cost { source, expected: cpu as f64, wait: wait as f64, cores, ..Cost::default() }
+    }
+
+    pub fn share_with(&self, boost: Lent) -> Share {
+        Share { limit_millicores: boost.millicores.or(self.pod.share.limit_millicores), ..self.pod.share }
+    }
+
+    pub fn time_alone(&self, boost: Lent, node_millicores: u64) -> Millis {
+        self.cost().time_alone(self.share_with(boost), node_millicores as f64 / 1000.0)
+    }
+
+    /// With the probes that it has under rampmeter.
+    pub fn is_too_slow_alone(&self, boost: Lent, node_millicores: u64) -> bool {
+        let (share, cores) = (self.share_with(boost), node_millicores as f64 / 1000.0);
+        self.paced_probes.patience().is_some_and(|patience| self.cost().is_too_slow_alone(share, cores, patience))
+    }
+
+    /// It is in time only on more than one core, and nobody has seen it use more.
+    pub fn needs_threads(&self, boost: Lent, node_millicores: u64) -> bool {
+        !self.knows_threads && self.is_too_slow_alone(boost, 1000) && !self.is_too_slow_alone(boost, node_millicores)
     }
 
     pub fn simulated(&self) -> sim::Service {
@@ -223,11 +238,7 @@ impl Service {
         }
     }
 
-    /// The cores that its start can use under its own limit.
-    pub fn millicores(&self) -> u64 {
-        self.millicores_with(Lent::default())
-    }
-
+    /// The cores that its start can use in the model.
     pub fn millicores_with(&self, boost: Lent) -> u64 {
         boost.millicores.or(self.pod.share.limit_millicores).unwrap_or(u64::MAX).min(self.start.millicores).max(10)
     }

@@ -127,7 +127,7 @@ impl Scenario {
                 let best = nodes.iter().zip(scoring.scores(pod, &nodes)).max_by(|(_, a), (_, b)| a.total_cmp(b));
                 placed.node = best.map_or(placed.node, |(&(node, _), _)| node);
             }
-            scheduler.bind(placed.node, pod.requests);
+            scheduler.bind(placed.node, pod.requests, &Vec::new());
             scoring.bound(pod, *placed);
         }
         self.steered_pods = Some(pods);

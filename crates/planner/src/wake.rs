@@ -1,12 +1,12 @@
 //! A wake that has happened: how it went, and what pacing would have changed.
 //!
-//! A [`History`] of starts becomes a [`Wake`], which gives a [`Summary`] and a page.
+//! A [`Choice`] among the starts on record is a [`Wake`], which gives a [`Summary`] and a page.
 
 mod advice;
-mod costs;
-mod history;
+mod choice;
 mod page;
 mod replay;
+mod services;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -18,21 +18,22 @@ use jiff::Timestamp;
 use rampmeter_api::start_log::Seconds;
 use rampmeter_core::{Millis, SECOND};
 
-use self::costs::Costs;
-pub use self::history::History;
-use self::history::Recorded;
+pub use self::choice::{Choice, NoSuchWake};
+use self::choice::{Chosen, KnownWake};
 use self::replay::Replay;
+use self::services::Services;
 pub use self::summary::Summary;
 use crate::Inventory;
+use crate::inventory::starts::{Burst, Recorded};
 
 pub struct Wake<'a> {
-    /// In the order in which they began. There are several only where a time was asked for.
-    bursts: Vec<Vec<Recorded>>,
-    now: Timestamp,
-    /// Some of its starts are no longer on record.
+    /// See [`Chosen`] for these three.
+    bursts: Vec<Burst>,
+    known: Vec<KnownWake>,
     is_incomplete: bool,
+    now: Timestamp,
     inventory: &'a Inventory,
-    costs: Costs<'a>,
+    services: Services<'a>,
     replay: Option<Replay>,
 }
 
@@ -45,12 +46,11 @@ fn between(earlier: Timestamp, later: Timestamp) -> Millis {
 }
 
 impl<'a> Wake<'a> {
-    /// Every start `since` then, or else the last wake.
-    pub fn of(history: History, inventory: &'a Inventory, since: Option<Timestamp>, now: Timestamp) -> Self {
-        let (bursts, is_incomplete) = history.choose(inventory, since, now);
-        let costs = Costs::of(bursts.iter().flatten(), inventory, now);
-        let replay = Replay::of(&bursts, inventory, &costs);
-        Self { bursts, now, is_incomplete, inventory, costs, replay }
+    pub fn of(inventory: &'a Inventory, choice: Choice, now: Timestamp) -> Result<Self, NoSuchWake> {
+        let Chosen { bursts, known, is_incomplete } = choice.apply(inventory, now)?;
+        let services = Services::of(bursts.iter().flatten(), inventory);
+        let replay = Replay::of(&bursts, inventory, &services);
+        Ok(Self { bursts, known, is_incomplete, now, inventory, services, replay })
     }
 
     fn starts(&self) -> impl Iterator<Item = &Recorded> {
@@ -62,12 +62,17 @@ impl<'a> Wake<'a> {
     fn work_by_node<'b>(&self, starts: impl Iterator<Item = &'b Recorded>) -> BTreeMap<&'b str, Millis> {
         let mut nodes = BTreeMap::new();
         for own in starts.filter(|own| own.start.ended.is_none()) {
-            if let (Some(node), Some(millicores), Some(cost)) = (&own.start.node, own.millicores(), self.costs.get(own))
+            if let (Some(node), Some(millicores), Some((cpu, _))) =
+                (&own.start.node, own.millicores(), self.services.cost(own))
             {
-                *nodes.entry(node.as_str()).or_default() += cost.cpu * 1000 / millicores;
+                *nodes.entry(node.as_str()).or_default() += cpu * 1000 / millicores;
             }
         }
         nodes
+    }
+
+    fn knows_all_costs(&self) -> bool {
+        self.starts().all(|own| own.start.ended.is_some() || self.services.cost(own).is_some())
     }
 
     fn floor(&self) -> Option<Millis> {
@@ -77,7 +82,7 @@ impl<'a> Wake<'a> {
 
     /// From the first pod's creation until the last that is Ready became so. The time between bursts doesn't count.
     fn took(&self) -> Option<Millis> {
-        let of_burst = |burst: &Vec<Recorded>| {
+        let of_burst = |burst: &Burst| {
             let ready =
                 |own: &Recorded| Some(between(burst[0].start.began, own.start.began) + millis(own.start.ready?));
             burst.iter().filter_map(ready).max()

@@ -84,6 +84,11 @@ impl Model {
         self.facts(pod).expect("the pod has been created")
     }
 
+    /// `None` until it has been created.
+    pub fn try_pod(&self, pod: usize) -> Option<Pod> {
+        self.facts(pod)
+    }
+
     pub fn pacer(&mut self) -> &mut Pacer {
         self.pacer.as_mut().expect("a controller runs")
     }

@@ -201,6 +201,7 @@ impl Model {
             if let State::Running { began, answers: answers @ false, .. } = &mut self.replicas[pod].state {
                 *answers = true;
                 let began = *began;
+                self.replicas[pod].trace.took = self.now - began;
                 // The sync that writes the status waits for a relist.
                 let ready = self.relist_after(pod, self.probing(pod, began).ready(self.now)) + self.congestion(pod);
                 self.agenda.add(ready, Happening::Ready(pod));

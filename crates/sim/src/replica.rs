@@ -31,6 +31,8 @@ pub struct Trace {
     pub node: usize,
     pub ready_at: Option<Millis>,
     pub restarts: u32,
+    /// How long its app's last run took to answer.
+    pub took: Millis,
     /// When each began. Empty unless the run keeps timelines.
     pub timeline: Vec<(Millis, Activity)>,
 }
@@ -96,6 +98,7 @@ impl Replica {
                 node: placed.node,
                 ready_at: None,
                 restarts: 0,
+                took: 0,
                 timeline: Vec::new(),
             },
             probe_phase: 0,

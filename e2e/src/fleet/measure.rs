@@ -1,6 +1,6 @@
 //! Waking a fleet and timing how its pods become Ready.
 //!
-//! It knows nothing of rampmeter beyond the namespace's label: it measures whatever the cluster has installed.
+//! It measures whatever the cluster has installed.
 
 use std::collections::BTreeMap;
 use std::thread;
@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use super::estimates::{Asker, Estimates};
 use super::{CONTAINER, Fleet, Program, Service, tomcat};
 use crate::cluster::ServedImage;
 use crate::{Cluster, Image, Run, Signal, allowing_for_emulation, wait_for};
@@ -39,6 +40,7 @@ pub struct Measurement {
     pub mean_ready: Option<Duration>,
     pub elapsed: Duration,
     pub floor: Duration,
+    pub estimates: Estimates,
 }
 
 impl Measurement {
@@ -204,10 +206,10 @@ impl DeployedFleet<'_> {
         mut progress: impl FnMut(Progress),
     ) -> Result<Measurement> {
         let pods = self.fleet.pods();
-        let mut ready_since = BTreeMap::new();
+        let (mut ready_since, mut asker) = (BTreeMap::new(), Asker::default());
         loop {
-            let mut apps = match self.apps() {
-                Ok(apps) => apps,
+            let mut apps: BTreeMap<_, _> = match self.cluster.pods(&self.namespace) {
+                Ok(pods) => pods.iter().inspect(|pod| _ = asker.ask_about(pod)).filter_map(App::of).collect(),
                 Err(error) if began.elapsed() >= limit => return Err(error).context("cannot watch the fleet"),
                 Err(_) => {
                     thread::sleep(allowing_for_emulation(POLL_PERIOD));
@@ -236,6 +238,7 @@ impl DeployedFleet<'_> {
                     mean_ready,
                     elapsed,
                     floor: self.fleet.floor(),
+                    estimates: asker.estimates,
                 });
             }
             thread::sleep(allowing_for_emulation(POLL_PERIOD));

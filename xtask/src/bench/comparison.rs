@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rampmeter_e2e::Measurement;
+use rampmeter_e2e::{Estimates, Measurement};
 use serde_json::{Value, json};
 
 use crate::table::wake_cell;
@@ -17,6 +17,20 @@ impl Comparison {
     pub fn cells(&self) -> [String; 3] {
         let cell = |runs: &Option<Runs>| runs.as_ref().map_or("-".into(), |runs| wake_cell(&runs.summary()));
         [&self.baseline, &self.first, &self.learned].map(cell)
+    }
+
+    /// For the first wake and the learned one, over all their runs.
+    pub fn estimate_cells(&self) -> [String; 2] {
+        [&self.first, &self.learned].map(|runs| {
+            let sum =
+                |of: fn(Estimates) -> usize| runs.iter().flat_map(|runs| &runs.0).map(|run| of(run.estimates)).sum();
+            match [sum(|own| own.asked), sum(|own| own.given), sum(|own| own.good)] {
+                [asked, given @ (1usize..), good] => {
+                    format!("{}% good, given {}%", 100 * good / given, 100 * given / asked)
+                }
+                _ => "none given".into(),
+            }
+        })
     }
 
     pub fn json(&self, baseline_name: &str, is_paced_learned: bool) -> Value {
@@ -65,6 +79,7 @@ pub fn figures(run: &Measurement) -> Value {
         "mean_ready_s": run.mean_ready.map(seconds),
         "elapsed_s": seconds(run.elapsed),
         "floor_s": seconds(run.floor),
+        "estimates": {"asked": run.estimates.asked, "given": run.estimates.given, "good": run.estimates.good},
         "over_floor": run.over_floor().map(rounded),
     })
 }
@@ -83,6 +98,7 @@ mod tests {
             mean_ready: all_ready,
             elapsed: all_ready.unwrap_or(Duration::from_secs(300)),
             floor: Duration::from_secs(60),
+            estimates: Default::default(),
         }
     }
 

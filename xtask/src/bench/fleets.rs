@@ -35,11 +35,12 @@ pub fn measure(only: Option<Benchmark>, options: &WakeOptions) -> Result<Value> 
         Baseline::None => "Baseline",
     };
     let mut wakes = table(&["Fleet", "Pods", "Floor", baseline, "First wake", "Learned"]);
-    let mut figures = Map::new();
+    let (mut estimates, mut figures) = (table(&["Fleet", "First wake", "Learned"]), Map::new());
     for scenario in scenarios {
         let comparison = scenario.compare()?;
         let facts = [scenario.name.clone(), scenario.fleet.pods().to_string(), seconds(scenario.floor())];
         wakes.add_row(facts.into_iter().chain(comparison.cells()));
+        estimates.add_row([scenario.name.clone()].into_iter().chain(comparison.estimate_cells()));
         figures.insert(scenario.name, comparison.json(&name_of(options.baseline), options.learned));
     }
     if !wakes.is_empty() {
@@ -48,6 +49,7 @@ pub fn measure(only: Option<Benchmark>, options: &WakeOptions) -> Result<Value> 
         );
         println!("Times are medians and restarts are the worst run's, of {}.", options.runs);
         println!("A baseline has no rampmeter installed, and is not repeated once it has run out of time.");
+        println!("\n{estimates}\n\nThe times that held pods were told. A good one is within a factor of two, or 10 s.");
     }
     if benchmarks.iter().any(|benchmark| matches!(benchmark, Waiter)) {
         let cost = waiter::measure(options.runs)?;

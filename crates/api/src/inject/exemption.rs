@@ -14,7 +14,7 @@ use crate::resources::amount;
 pub const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
 const SYSTEM_PRIORITY: i32 = 2_000_000_000;
 /// The API server's limit on a pod's annotations, less room for the longest ticket.
-const ANNOTATION_ROOM: usize = 256 * 1024 - 512;
+const ANNOTATION_ROOM: usize = 256 * 1024 - 1536;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Exemption {
@@ -24,6 +24,10 @@ pub enum Exemption {
     OptedOut,
     #[error("it is a system pod")]
     System,
+    #[error("it is in rampmeter's own namespace")]
+    Home,
+    #[error("its Job has a deadline or a failure policy")]
+    Job,
     #[error("it belongs to its node, as a DaemonSet or mirror pod")]
     NodeAgent,
     #[error("it could land on a node that can't run the waiter's image")]

@@ -135,7 +135,6 @@ impl Kubelet {
         let (now, mut onlooker) = (millis(self.now), pacer());
         onlooker.hear(now, News::Pod(None, self.facts().into()));
         onlooker.hear(now, News::EndList);
-        onlooker.learn_from_history();
         self.controller.decide(now);
         let counts = |pacer: &mut Pacer| !pacer.outlook(now)[0].starting.is_empty();
         (counts(&mut self.controller), counts(&mut onlooker))

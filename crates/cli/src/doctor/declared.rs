@@ -8,7 +8,7 @@ use rampmeter_api::patience::kills_after;
 use rampmeter_api::profile::{StartProfile, Version};
 use rampmeter_api::{missed, node, pod, probes, slow};
 use rampmeter_core::duration::{self, to_a_tenth};
-use rampmeter_core::{Basis, HoldAt, LongerProbes, Millis, Terms};
+use rampmeter_core::{Cost, HoldAt, LongerProbes, Millis, Share, Source, Terms};
 
 use super::finding::{Check, Finding, Object, Read};
 use super::survey::{Survey, namespace_of};
@@ -20,30 +20,32 @@ use crate::output::count;
 const ONE_CORE: u64 = 1000;
 
 pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
-    let (mut findings, mut declaring) = (Vec::new(), 0);
+    let (mut findings, mut known) = (Vec::new(), 0);
     for workload in workloads::all(survey) {
         let finding = match pod::declared_cost(&workload.pod) {
-            Ok(Some(cost)) => {
-                declaring += 1;
-                judge(survey, &workload, cost)
-            }
-            Ok(None) if !workload.is_annotated => learned_cost(survey, &workload).and_then(|cost| {
-                let finding = judge(survey, &workload, cost)?;
-                Some(Check::Costs.warning(format!("By its StartProfile: {}", finding.message), finding.remedy?))
-            }),
-            Ok(None) => Some({
+            Ok(None) if workload.is_annotated => Some({
                 let message = format!("{STARTUP_CPU} is on the workload, where it is ignored.");
                 Check::Costs.warning(message, "Move it to spec.template.metadata.annotations.")
             }),
+            Ok(declared) => {
+                let cost = Cost::rank(declared, learned_cost(survey, &workload));
+                known += usize::from(cost.least() > 0.0);
+                judge(survey, &workload, cost).and_then(|finding| match cost.source {
+                    Source::Declared => Some(finding),
+                    _ => {
+                        Some(Check::Costs.warning(format!("By its StartProfile: {}", finding.message), finding.remedy?))
+                    }
+                })
+            }
             Err(error) => Some(Check::Costs.warning(format!("{error}."), "Correct it in the pod template.")),
         };
         findings.extend(finding.map(|finding| finding.about(workload.object)));
     }
     let unread = [survey.deployments.as_ref().err(), survey.stateful_sets.as_ref().err()];
     findings.extend(unread.into_iter().flatten().map(|why| Check::Costs.unread(why.into())));
-    let all_good = match declaring {
+    let all_good = match known {
         0 => format!("No workload declares {STARTUP_CPU}, and none has to."),
-        _ => format!("The declared cost fits the probes of {}.", count(declaring, "workload")),
+        _ => format!("The declared or learned cost fits the probes of {}.", count(known, "workload")),
     };
     Ok(Check::Costs.ok_if_none(findings, all_good))
 }
@@ -56,23 +58,18 @@ fn profile<'a>(survey: &'a Survey, workload: &Workload) -> Option<&'a StartProfi
     survey.profiles.iter().flatten().filter_map(|stored| stored.0.as_ref().ok()).find(is_its)
 }
 
-/// Of the version that its template has now.
-fn learned_cost(survey: &Survey, workload: &Workload) -> Option<Millis> {
-    let images = Version::of(&workload.pod)?.images;
-    let profile = profile(survey, workload).filter(|own| own.spec.version.images == images)?.learned().1.profile;
-    match profile.samples.first()?.basis {
-        // It may have spent that time waiting, so only the lower bound is a cause for a warning.
-        Basis::WallTime(_) if !profile.is_measured() => profile.samples.iter().map(|sample| sample.least).max(),
-        _ => Some(profile.cost()?.expected as Millis),
-    }
+fn learned_cost(survey: &Survey, workload: &Workload) -> Option<Cost> {
+    let (images, stored) = (Version::of(&workload.pod)?.images, profile(survey, workload)?);
+    Some(stored.learned().1.profile.cost()?.in_version(stored.spec.version.images == images))
 }
 
 /// That of a new pod, once admission has lengthened its probes.
 fn patience(survey: &Survey, workload: &Workload, terms: &Terms) -> Option<Millis> {
     let mut pod = workload.pod.clone();
     let controller = survey.controller.as_ref().ok().and_then(Option::as_ref);
-    let architectures =
-        controller.and_then(cluster::architectures).unwrap_or_else(|| vec!["amd64".into(), "arm64".into()]);
+    let architectures = controller
+        .and_then(cluster::architectures)
+        .unwrap_or_else(|| rampmeter_api::names::USUAL_ARCHITECTURES.map(String::from).into());
     let is_lengthened = namespaces::is_paced(survey, namespace_of(&pod))
         && terms.hold_at() == HoldAt::Node
         && missed::exemption(&pod, &architectures, &[]).is_none();
@@ -83,16 +80,21 @@ fn patience(survey: &Survey, workload: &Workload, terms: &Terms) -> Option<Milli
     kills_after(slow::container(&pod)?)
 }
 
-fn judge(survey: &Survey, workload: &Workload, cost: Millis) -> Option<Finding> {
+fn judge(survey: &Survey, workload: &Workload, cost: Cost) -> Option<Finding> {
     let (pod, terms) = (&workload.pod, policies::terms(survey, &workload.pod));
     let patience = patience(survey, workload, &terms)?;
     let ceiling = ceiling(survey, &boosts::boosted(survey, pod, &terms));
-    let time_on = |millicores: u64| (cost * ONE_CORE).div_ceil(millicores.max(1));
-    let (needs, allowed) = (format!("A start needs {} of CPU", to_a_tenth(cost)), to_a_tenth(patience));
+    // The ceiling stands for its limit.
+    let (share, cores) =
+        (Share { limit_millicores: None, ..slow::share(pod)? }, |millicores: u64| millicores.max(1) as f64 / 1000.0);
+    let time_on = |millicores: u64| cost.time_alone(share, cores(millicores));
+    let is_too_slow_on = |millicores: u64| cost.is_too_slow_alone(share, cores(millicores), patience);
+    let (needs, allowed) =
+        (format!("A start needs {} of CPU", to_a_tenth(cost.least() as Millis)), to_a_tenth(patience));
     let enough = duration::text(2 * time_on(ceiling.as_ref().map_or(ONE_CORE, |most| most.millicores.min(ONE_CORE))));
     let lengthen = format!("Allow it {enough}, with a longer startup probe or a StartPolicy's spec.minPatience");
 
-    match ceiling.filter(|ceiling| time_on(ceiling.millicores) > patience) {
+    match ceiling.filter(|ceiling| is_too_slow_on(ceiling.millicores)) {
         Some(Ceiling { millicores, source, remedy, is_firm }) => {
             let time = to_a_tenth(time_on(millicores));
             let message = format!("{needs}, so {time} even alone {source} {millicores}m. Its probes allow {allowed}.");
@@ -101,7 +103,10 @@ fn judge(survey: &Survey, workload: &Workload, cost: Millis) -> Option<Finding> 
             let knows_policies = survey.policies.is_ok() && survey.namespaces.is_ok();
             let is_certain = is_firm && app_is_probed && knows_policies;
             let boosted = self::ceiling(survey, &boosts::possible(survey, pod));
-            let boost = match boosted.map(|own| time_on(own.millicores.min(ONE_CORE))).filter(|&time| time <= patience)
+            let boost = match boosted
+                .map(|own| own.millicores.min(ONE_CORE))
+                .filter(|&own| !is_too_slow_on(own))
+                .map(time_on)
             {
                 Some(time) => format!(
                     " A StartPolicy with `boost: {{}}`, and the chart value boost.enabled, would bring it to {}.",
@@ -111,7 +116,7 @@ fn judge(survey: &Survey, workload: &Workload, cost: Millis) -> Option<Finding> 
             };
             Some(Check::Costs.fault_if(is_certain, message, format!("{lengthen}, or {remedy}.{boost}")))
         }
-        None => (cost > patience).then(|| {
+        None => is_too_slow_on(ONE_CORE).then(|| {
             let message =
                 format!("{needs} and its probes allow {allowed}: it is in time only on several cores at once.");
             Check::Costs.warning(message, format!("{lengthen}."))
@@ -203,6 +208,15 @@ mod tests {
             level(Survey { stateful_sets: Ok(vec![from(set.clone())]), profiles: Ok(vec![from(profile)]), ..survey() })
         };
         assert_eq!([30_000, 90_000].map(with_cost), [Level::Ok, Level::Warning]);
+    }
+
+    #[test]
+    fn a_declared_cost_that_a_profile_has_replaced_is_not_held_against_the_workload() {
+        let workload = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db"});
+        let starts = json!([{"leastCpuMs": 1000, "mostCpuMs": 3000, "measuredCpuMs": 2000}]);
+        let spec = json!({"workload": workload, "version": {"images": [""], "requestMillicores": 0}, "starts": starts});
+        let profiles = Ok(vec![from(json!({"metadata": {"namespace": "shop"}, "spec": spec}))]);
+        assert_eq!(level(Survey { profiles, ..asleep("5m", json!([app()])) }), Level::Ok);
     }
 
     #[test]

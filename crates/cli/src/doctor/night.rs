@@ -10,6 +10,8 @@ use rampmeter_api::permit::{InjectionPermit, InjectionPermitSpec};
 use super::command::Command;
 use super::finding::{Check, Finding, Read, Unread};
 use super::namespaces::is_paced;
+use super::placement::{self, Placement};
+use super::replicas;
 use super::survey::Survey;
 use crate::output::some_of;
 
@@ -32,14 +34,30 @@ pub async fn check(client: &Client, survey: &Survey) -> Read<Vec<Finding>> {
         return Ok(vec![fails_closed()]);
     }
     if !has_policy(client).await? {
-        return Ok(vec![Check::Night.ok(
-            "Pods created while no replica runs start unpaced, since rampmeter has no MutatingAdmissionPolicy here. \
-             That needs a cluster that serves the kind, and injection.policy: auto.",
-        )]);
+        return without_policy(survey).map(|finding| vec![finding]);
     }
     let permit = Api::<InjectionPermit>::all(client.clone()).get_opt(INSTALLATION).await;
     let permit = permit.map_err(|error| Unread::of("get the InjectionPermit rampmeter", error))?;
     judge(survey, &permit.map(|permit| permit.spec).unwrap_or_default())
+}
+
+/// The node on which a replica runs and should stay.
+fn staying_replica(survey: &Survey) -> Read<Option<String>> {
+    let is_up = survey.controller.as_ref()?.as_ref().is_some_and(|own| replicas::ready(own) > 0);
+    Ok(if let (true, Placement::Staying(node)) = (is_up, placement::of(survey)?) { Some(node) } else { None })
+}
+
+fn without_policy(survey: &Survey) -> Read<Finding> {
+    Ok(match staying_replica(survey)? {
+        Some(node) => Check::Night.ok(format!(
+            "A replica should stay up, on {node}. Keep it so, since no MutatingAdmissionPolicy stands in for it here."
+        )),
+        None => Check::Night.warning(
+            "No replica is sure to be up when the wake comes, and no MutatingAdmissionPolicy stands in, so it may be unpaced.",
+            "Keep a replica on a node that stays up, with the chart's nodeSelector. Or, on a cluster that serves that \
+             kind, set injection.policy to auto.",
+        ),
+    })
 }
 
 fn fails_closed() -> Finding {
@@ -81,9 +99,13 @@ fn judge(survey: &Survey, permit: &InjectionPermitSpec) -> Read<Vec<Finding>> {
         findings.push(Check::Night.ok(message));
     }
     if !untried.is_empty() {
-        let message =
-            format!("No waiter has run in {} yet. To cover the night, restart one workload there.", some_of(&untried));
-        findings.push(Check::Night.ok(message));
+        let (names, remedy) = (some_of(&untried), "To cover the night without a replica, restart one workload there.");
+        findings.push(match staying_replica(survey) {
+            Ok(Some(node)) => Check::Night.ok(format!("A replica on {node} should stay up for {names}. {remedy}")),
+            Ok(None) => Check::Night
+                .warning(format!("No waiter has run in {names} yet, so a wake there may be unpaced."), remedy),
+            Err(why) => Check::Night.unread(why),
+        });
     }
     Ok(Check::Night.ok_if_none(findings, "The MutatingAdmissionPolicy is installed."))
 }
@@ -92,20 +114,37 @@ fn judge(survey: &Survey, permit: &InjectionPermitSpec) -> Read<Vec<Finding>> {
 mod tests {
     use rampmeter_api::names::ENABLED;
     use rampmeter_api::permit::NamespacePermit;
+    use serde_json::json;
 
     use super::*;
     use crate::doctor::finding::Level;
-    use crate::doctor::fixtures::{levels, namespaces, survey};
+    use crate::doctor::fixtures::{from, levels, namespaces, survey};
+
+    fn with_replica(node: serde_json::Value) -> Survey {
+        let controller = Ok(Some(from(json!({"status": {"readyReplicas": 1}}))));
+        let (replicas, nodes) =
+            (Ok(vec![from(json!({"spec": {"nodeName": "a"}}))]), Ok([("a".into(), from(node))].into()));
+        Survey { controller, replicas, nodes, ..survey() }
+    }
 
     #[test]
-    fn only_a_withheld_permit_is_a_warning() {
-        let survey =
-            Survey { namespaces: namespaces(&["bank", "new", "shop"].map(|name| (name, ENABLED))), ..survey() };
+    fn without_the_policy_it_is_ok_only_if_a_replica_will_be_up() {
+        let spot = json!({"metadata": {"labels": {"cloud.google.com/gke-spot": "true"}}});
+        let levels =
+            [with_replica(json!({})), with_replica(spot), survey()].map(|own| without_policy(&own).unwrap().level);
+        assert_eq!(levels, [Level::Ok, Level::Warning, Level::Warning]);
+    }
+
+    #[test]
+    fn a_namespace_that_the_policy_leaves_out_needs_a_replica() {
+        let paced = || namespaces(&["bank", "new", "shop"].map(|name| (name, ENABLED)));
+        let [attended, alone] = [with_replica(json!({})), survey()].map(|own| Survey { namespaces: paced(), ..own });
         let gated = NamespacePermit { withheld: Some("gates".into()), ..NamespacePermit::default() };
         let namespaces = [("bank".into(), gated), ("shop".into(), NamespacePermit::default())].into();
         let mut permit = InjectionPermitSpec { namespaces, ..InjectionPermitSpec::default() };
-        assert_eq!(levels(judge(&survey, &permit)), [Level::Warning, Level::Ok, Level::Ok]);
-        permit.doubted_since = Some(survey.now);
-        assert_eq!(levels(judge(&survey, &permit)), [Level::Warning, Level::Ok]);
+        assert_eq!(levels(judge(&attended, &permit)), [Level::Warning, Level::Ok, Level::Ok]);
+        assert_eq!(levels(judge(&alone, &permit)), [Level::Warning, Level::Ok, Level::Warning]);
+        permit.doubted_since = Some(attended.now);
+        assert_eq!(levels(judge(&attended, &permit)), [Level::Warning, Level::Ok]);
     }
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{Node, PodSpec};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
+use rampmeter_api::node::chooses_nodes;
 
 use super::finding::{Check, Finding, Read};
 use super::survey::Survey;
@@ -27,18 +28,16 @@ const REMOVAL_TAINTS: [&str; 3] =
 const KEEP_ANNOTATIONS: [&str; 2] =
     ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
 
-/// The chart's own node affinity names only the operating system and the architecture.
-fn chooses_nodes(spec: &PodSpec) -> bool {
-    let affinity = spec.affinity.iter().filter_map(|affinity| affinity.node_affinity.as_ref());
-    let required =
-        affinity.filter_map(|affinity| affinity.required_during_scheduling_ignored_during_execution.as_ref());
-    let mut rules =
-        required.flat_map(|own| &own.node_selector_terms).flat_map(|term| term.match_expressions.iter().flatten());
-    spec.node_selector.as_ref().is_some_and(|labels| !labels.is_empty())
-        || rules.any(|rule| !matches!(rule.key.as_str(), "kubernetes.io/os" | "kubernetes.io/arch"))
+/// Where the replicas are.
+pub enum Placement {
+    Nowhere,
+    /// With the name of a node that seems to stay up.
+    Staying(String),
+    /// With what may take each node away.
+    AtRisk(Vec<String>),
 }
 
-pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
+pub fn of(survey: &Survey) -> Read<Placement> {
     let staying = survey.replicas.as_ref()?.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
     let specs: Vec<_> = staying.filter_map(|pod| pod.spec.as_ref()).collect();
     let is_chosen = specs.iter().any(|spec| chooses_nodes(spec));
@@ -49,16 +48,20 @@ pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
     for (name, node) in names.into_iter().filter_map(|name| nodes.get_key_value(name)) {
         match risk(node, is_chosen) {
             Some(risk) => risks.push(format!("{name} {risk}")),
-            None => return Ok(vec![Check::Placement.ok(format!("Nothing suggests that {name} goes away at night."))]),
+            None => return Ok(Placement::Staying(name.clone())),
         }
     }
-    Ok(vec![if risks.is_empty() {
-        Check::Placement.skipped("No replica is on a node.")
-    } else {
-        Check::Placement.warning(
+    Ok(if risks.is_empty() { Placement::Nowhere } else { Placement::AtRisk(risks) })
+}
+
+pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
+    Ok(vec![match of(survey)? {
+        Placement::Nowhere => Check::Placement.skipped("No replica is on a node."),
+        Placement::Staying(name) => Check::Placement.ok(format!("Nothing suggests that {name} goes away at night.")),
+        Placement::AtRisk(risks) => Check::Placement.warning(
             format!("Every replica's node may be gone at night: {}.", some_of(&risks)),
             "Wakes are slower with no replica, or unpaced: see `night`. Set the chart's nodeSelector to nodes that stay up.",
-        )
+        ),
     }])
 }
 
@@ -105,16 +108,6 @@ mod tests {
         assert_eq!(on(&[&spot, &leaving], json!({"pool": "chosen"})), Level::Warning);
         assert_eq!(on(&[&spot, &json!({})], json!({})), Level::Ok);
         assert_eq!(on(&[], json!({})), Level::Skipped);
-    }
-
-    #[test]
-    fn an_affinity_chooses_nodes_unless_it_names_only_their_platform() {
-        let chooses = |key: &str| {
-            let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": key, "operator": "Exists"}]}]});
-            let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
-            chooses_nodes(&from(json!({"affinity": affinity})))
-        };
-        assert_eq!([chooses("pool"), chooses("kubernetes.io/arch")], [true, false]);
     }
 
     #[test]

@@ -19,7 +19,7 @@ use rampmeter_api::node::{self, NodeFacts};
 use rampmeter_api::profile::StartProfile;
 use serde::de::DeserializeOwned;
 
-use super::finding::{Read, Unread};
+use super::finding::{Check, Read, Unread};
 use super::installation::Installation;
 use super::policies;
 use crate::cluster::{list_all, server_time};
@@ -105,6 +105,24 @@ impl Survey {
             profiles: list_in(client, scope.as_deref(), all()).await,
             scope,
         })
+    }
+
+    /// Something that could not be read, and that the check goes on without.
+    pub fn blind_spot(&self, check: Check) -> Option<&Unread> {
+        let workloads = [self.deployments.as_ref().err(), self.stateful_sets.as_ref().err()];
+        let (pods, ranges) = (self.pods.as_ref().err(), self.limit_ranges.as_ref().err());
+        // The kind is missing until rampmeter is installed.
+        let profiles = self.profiles.as_ref().err().filter(|_| !matches!(self.installation, Err(Unread::NotInstalled)));
+        let further = match check {
+            Check::Costs => [profiles, ranges, self.nodes.as_ref().err()],
+            Check::Deadlines => [profiles, ranges, self.autoscalers.as_ref().err()],
+            Check::Boosts => [pods, ranges, self.quotas.as_ref().err()],
+            Check::Autoscalers => [profiles, ranges, None],
+            Check::Sidecars => [pods, None, None],
+            Check::Unpaced => return self.jobs.as_ref().err(),
+            _ => return None,
+        };
+        workloads.into_iter().chain(further).flatten().next()
     }
 
     pub fn covers(&self, namespace: &str) -> bool {

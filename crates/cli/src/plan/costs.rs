@@ -40,6 +40,10 @@ impl Arguments {
         self.startup_cpu.iter().rfind(|(name, _)| name.is_none()).map_or(USUAL_GUESS, |&(_, cpu)| cpu)
     }
 
+    pub fn has_guess(&self) -> bool {
+        self.startup_cpu.iter().any(|(name, _)| name.is_none())
+    }
+
     pub fn state(&self, inventory: &mut Inventory) -> Result<()> {
         for (name, cpu) in self.startup_cpu.iter().filter_map(|(name, cpu)| Some((name.as_ref()?, *cpu))) {
             ensure!(inventory.state_cost(name, cpu), "--startup-cpu: the input has no workload {name:?}");

@@ -13,7 +13,7 @@ pub struct Row {
     /// Their waiter has yet to run.
     pub preparing: usize,
     pub crash_looping: Vec<PodId>,
-    /// They are starting or failing, and nothing paces that.
+    /// They are starting or failing, and did not wait for their turn.
     pub unpaced: Vec<PodId>,
     /// Those that a rescue would help.
     pub caught: usize,
@@ -27,10 +27,9 @@ impl Row {
         let starting = node.starting.iter().filter(|pod| is_counted(pod)).count();
         let mut held = BTreeMap::new();
         for queued in queue.iter().filter(|queued| queued.is_held) {
-            *held.entry(queued.hold.reason).or_default() += 1;
+            *held.entry(queued.told.reason).or_default() += 1;
         }
-        let is_foreseeable =
-            node.is_ready && queue.iter().all(|queued| has_controller && queued.hold.awaited.is_none());
+        let is_foreseeable = node.is_ready && (has_controller || queue.is_empty());
         Self {
             node: node.name.to_string(),
             is_ready: node.is_ready,
@@ -43,7 +42,7 @@ impl Row {
             clears_in: if starting + queue.len() == 0 {
                 Some(0)
             } else {
-                is_foreseeable.then_some(node.clears_in.max(1))
+                node.clears_in.filter(|_| is_foreseeable).map(|time| time.max(1))
             },
         }
     }
@@ -61,7 +60,7 @@ impl Row {
         self.crash_looping = looping.iter().map(|case| case.pod.id.clone()).filter(&is_counted).collect();
         let is_unpaced = |pod: &&rescue::Pod| {
             let is_on_its_way = pod.is_starting(now) || pod.is_in_trouble(now);
-            !pod.is_deleted && (pod.at_risk(now).is_some() || (!pod.is_paced && is_on_its_way))
+            !pod.is_deleted && (pod.at_risk(now).is_some_and(|own| !own.is_paced) || (!pod.is_paced && is_on_its_way))
         };
         self.unpaced = node.pods.iter().filter(is_unpaced).map(|pod| pod.id.clone()).filter(&is_counted).collect();
         let caught: Vec<_> = cases.iter().filter(|case| case.needs_replacing(Consent::default())).collect();

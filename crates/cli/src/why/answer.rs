@@ -1,16 +1,18 @@
 //! The answer to `why`, in words and as JSON.
 
 use k8s_openapi::api::core::v1;
-use rampmeter_api::names::GATE;
+use rampmeter_api::names::{GATE, WAITER};
 use rampmeter_api::sidecars;
-use rampmeter_core::{Gate, Millis, NodeOutlook, Order, Pod, QueuedPod, Reason, Report, SECOND, Stage, Ticket, Went};
+use rampmeter_core::{
+    Gate, Millis, NodeOutlook, Order, Pod, PodId, QueuedPod, Reason, Report, SECOND, Stage, Ticket, Went,
+};
 use rampmeter_planner::duration;
 use serde::Serialize;
 
 use super::boost::Boost;
 use super::crash::Trouble;
 use super::probes::Lengthened;
-use crate::output::{full_name, some_of};
+use crate::output::{count, full_name, printable, some_of};
 use crate::presence::Controller;
 
 #[derive(Default, Serialize)]
@@ -43,6 +45,7 @@ pub struct Answer {
     boost: Option<Boost>,
     longer_probes: Vec<Lengthened>,
     cheap: bool,
+    restarts: i32,
     crash_looping: bool,
     trouble: Option<Trouble>,
     controller: Option<Controller>,
@@ -137,6 +140,31 @@ impl Answer {
         Self { unpaced_sidecars: names, ..self }.with_note(note)
     }
 
+    /// A pod's trouble tells of its restarts already.
+    pub fn with_restarts(self, pod: &v1::Pod) -> Self {
+        let statuses = pod.status.iter().flat_map(|own| [&own.init_container_statuses, &own.container_statuses]);
+        let restarted: Vec<_> =
+            statuses.flatten().flatten().filter(|own| own.name != WAITER && own.restart_count > 0).collect();
+        let sentence = |own: &&v1::ContainerStatus| {
+            let end = own.last_state.as_ref().and_then(|state| state.terminated.as_ref());
+            let end = end.map(|end| {
+                format!(", the last after {} with code {}", end.reason.as_deref().unwrap_or("an exit"), end.exit_code)
+            });
+            printable(&format!(
+                "Its container {} has had {}{}.",
+                own.name,
+                count(own.restart_count as usize, "restart"),
+                end.unwrap_or_default()
+            ))
+        };
+        let untold = restarted
+            .iter()
+            .filter(|own| self.trouble.as_ref().is_none_or(|trouble| !trouble.counts_restarts_of(&own.name)));
+        let note = untold.map(sentence).reduce(|all, next| format!("{all} {next}"));
+        Self { restarts: restarted.iter().fold(0, |sum, own| own.restart_count.saturating_add(sum)), ..self }
+            .with_note(note)
+    }
+
     pub fn with_boost(self, pod: &v1::Pod) -> Self {
         let boost = Boost::of(pod);
         let note = boost.as_ref().map(|boost| boost.words.clone());
@@ -189,65 +217,63 @@ impl Answer {
             .with_note(since_then(pod))
     }
 
+    /// `place` says where it is held, and `turn` when it goes if that is not a time.
+    fn queued(
+        pod: &Pod,
+        place: &str,
+        queue: &[QueuedPod],
+        starting: Option<&[PodId]>,
+        turn: Option<String>,
+    ) -> Option<Self> {
+        let index = queue.iter().position(|queued| queued.pod == pod.id)?;
+        let QueuedPod { hold, told, .. } = &queue[index];
+        // A ticket names nothing in another namespace, which this reader may be allowed to see.
+        let cause = match told.reason {
+            Reason::New => "the controller has yet to give a reason, which it does after a few seconds".into(),
+            Reason::After if hold.awaited.is_some() && hold.policy.as_deref() == told.policy.as_deref() => {
+                hold.cause(None)
+            }
+            _ => printable(&told.cause),
+        };
+        let time = told.goes_in.map(|time| format!("It should go in about {}.", duration::text(time.max(1))));
+        let without_time = match told.reason {
+            Reason::After => "It goes once that has come, or when maxWait is over.",
+            _ => "The controller has no basis for saying when it will go.",
+        };
+        let ahead: Vec<_> = queue[..index].iter().map(|queued| full_name(&queued.pod)).collect();
+        let starting = starting.map(|pods| pods.iter().map(full_name).collect::<Vec<_>>());
+        let lines = [
+            Some(format!("has been held {place} for {}, because {cause}.", duration::text(waited(pod)))),
+            starting.as_ref().map(|pods| listing("Starting there", pods)),
+            Some(listing("Ahead of it", &ahead)),
+            Some(turn.or(time).unwrap_or(without_time.into())),
+            Some(way_out(pod)),
+        ];
+        Some(Self {
+            reason: Some(told.reason),
+            policy: told.policy.clone(),
+            starting: starting.unwrap_or_default(),
+            ahead,
+            expected_seconds: told.goes_in.map(duration::seconds),
+            waited_seconds: Some(duration::seconds(waited(pod))),
+            ..Self::new(pod, State::Held, &Vec::from_iter(lines.into_iter().flatten()).join("\n"))
+        })
+    }
+
     /// `None` if it is not in the queue.
     pub fn gated(pod: &Pod, queue: &[QueuedPod]) -> Option<Self> {
-        let place = queue.iter().position(|queued| queued.pod == pod.id)?;
-        let (hold, time) = (&queue[place].hold, duration::text(waited(pod)));
-        let ahead: Vec<_> = queue[..place].iter().map(|queued| full_name(&queued.pod)).collect();
-        let expected = hold.awaited.is_none().then_some(hold.expected.max(1));
-        let cause = if hold.policy.is_some() { hold.cause(None) } else { "no controller has lifted it yet".into() };
-        let turn = match expected {
-            None => "It goes once that is Ready, or when maxWait is over.".into(),
-            _ if hold.policy.is_none() => "No policy keeps it. If it stays, try `rampmeter doctor`.".into(),
-            Some(time) => format!("It should go in about {}.", duration::text(time)),
-        };
-        let first = format!("has been held by the scheduling gate {GATE} for {time}, because {cause}.");
-        Some(Self {
-            reason: Some(hold.reason),
-            policy: hold.policy.as_deref().map(String::from),
-            expected_seconds: expected.map(duration::seconds),
-            waited_seconds: Some(duration::seconds(waited(pod))),
-            ahead: ahead.clone(),
-            ..Self::new(pod, State::Held, &[first, listing("Ahead of it", &ahead), turn, way_out(pod)].join("\n"))
-        })
+        Self::queued(pod, &format!("by the scheduling gate {GATE}"), queue, None, None)
     }
 
     /// `None` if it is not in the node's queue.
     pub fn held(pod: &Pod, node: &NodeOutlook) -> Option<Self> {
-        let place = node.queue.iter().position(|queued| queued.pod == pod.id)?;
-        let hold = &node.queue[place].hold;
-        let starting: Vec<_> = node.starting.iter().map(full_name).collect();
-        let ahead: Vec<_> = node.queue[..place].iter().map(|queued| full_name(&queued.pod)).collect();
-        let expected = (node.is_ready && hold.awaited.is_none()).then_some(hold.expected.max(1));
-        let is_unopposed = hold.policy.is_none() && starting.is_empty() && ahead.is_empty();
-        let cause = match node.is_ready {
-            false => "the node is not Ready".into(),
-            // Only waiters can see such load.
-            true if is_unopposed => "the node's CPU is full of other work, or the controller is behind".into(),
-            true => hold.cause(None),
+        let turn = match pod.ticket.as_ref().map(|ticket| (ticket.order, ticket.free_millicores)) {
+            _ if !node.is_ready => Some("The node is not Ready, and gets no release until it is.".into()),
+            Some((Order::Idle { .. }, _)) => Some("It goes as soon as the node's CPU is idle.".into()),
+            Some((Order::Hold, Some(free))) => Some(format!("It goes as soon as {free}m of the node's CPU is free.")),
+            _ => None,
         };
-        let turn = match (expected, pod.ticket.as_ref().map(|ticket| (ticket.order, ticket.free_millicores))) {
-            (None, _) => "It goes once that is Ready, or when maxWait is over.".into(),
-            (_, Some((Order::Idle { .. }, _))) => "It goes as soon as the node's CPU is idle.".into(),
-            (_, Some((Order::Hold, Some(free)))) => format!("It goes as soon as {free}m of the node's CPU is free."),
-            _ if is_unopposed => "It is next. If it stays, try `rampmeter doctor`.".into(),
-            (Some(time), _) => format!("It should go in about {}.", duration::text(time)),
-        };
-        let words = [
-            format!("has been held on {} for {}, because {cause}.", node.name, duration::text(waited(pod))),
-            listing("Starting there", &starting),
-            listing("Ahead of it", &ahead),
-            turn,
-            way_out(pod),
-        ];
-        Some(Self {
-            reason: Some(hold.reason),
-            policy: hold.policy.as_deref().map(String::from),
-            starting,
-            ahead,
-            expected_seconds: expected.map(duration::seconds),
-            waited_seconds: Some(duration::seconds(waited(pod))),
-            ..Self::new(pod, State::Held, &words.join("\n"))
-        })
+        let answer = Self::queued(pod, &format!("on {}", node.name), &node.queue, Some(&node.starting), turn)?;
+        Some(Self { expected_seconds: answer.expected_seconds.filter(|_| node.is_ready), ..answer })
     }
 }

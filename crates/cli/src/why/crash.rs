@@ -53,13 +53,17 @@ fn end(case: &Case, crash: &Crash) -> String {
     }
 }
 
-fn company(case: &Case, node: &str) -> String {
+fn company(survey: &Survey, case: &Case, node: &str) -> String {
     let others = format!("{} on {node}", count(case.crowd.others, "other start"));
     match case.finding {
         _ if case.crowd.is_crowding() => format!("It was crowded: it shared the CPU with {others}."),
+        _ if case.pod.was_seen_crowded => format!("It was crowded: the controller saw it share the CPU of {node}."),
         Finding::Crowded => format!("It was probably crowded, as its replicas on {node} were."),
-        _ if case.crowd.others > 0 => format!("It was not crowded: there was CPU enough beside {others}."),
-        _ => format!("It was not crowded: no other pod was starting on {node}."),
+        _ if !survey.sees_all_pods() => "Whether it was crowded turns on pods that you may not list.".into(),
+        _ if case.crowd.others > 0 => {
+            format!("It was not crowded by other starts: there was CPU enough beside {others}.")
+        }
+        _ => format!("It was not crowded by other starts: there was none on {node}."),
     }
 }
 
@@ -79,12 +83,15 @@ fn next_step(survey: &Survey, case: &Case, node: &str) -> String {
 }
 
 impl Trouble {
+    pub fn counts_restarts_of(&self, container: &str) -> bool {
+        self.container == container && self.ended_by.is_some()
+    }
+
     pub fn of(survey: &Survey, name: &str, node: &Node, pod: &PodId) -> Option<Self> {
         let case = node.cases(survey.now()).into_iter().find(|case| case.pod.id == *pod)?;
         let kill = case.crash.as_ref().filter(|crash| crash.cause == Cause::Probe);
         let got = kill.map(|crash| case.crowd.cpu_in(crash.run.end - crash.run.start));
-        let needed =
-            case.pod.cost.filter(|cost| cost.is_known() || cost.is_timed()).map(|cost| cost.expected as Millis);
+        let needed = case.pod.cost.filter(|cost| cost.is_known()).map(|cost| cost.expected as Millis);
         let restarts = count(case.container.restarts.max(0) as usize, "restart");
         let mut lines = vec![match &case.crash {
             _ if case.is_crash_looping() => format!("is crash-looping, with {restarts} so far."),
@@ -93,9 +100,11 @@ impl Trouble {
         }];
         lines.extend(case.crash.as_ref().map(|crash| end(&case, crash)));
         if let Some(got) = got.map(to_a_tenth) {
-            lines.push(company(&case, name));
+            lines.push(company(survey, &case, name));
             lines.push(match needed.map(to_a_tenth) {
-                Some(needed) => format!("It got about {got} of CPU time, of the {needed} that its start needs."),
+                Some(needed) => {
+                    format!("It got at most about {got} of CPU time, of the {needed} that its start needs.")
+                }
                 None => {
                     format!("It got at most about {got} of CPU time. What its start needs has not been learned yet.")
                 }
@@ -110,7 +119,7 @@ impl Trouble {
             container: case.container.name.to_string(),
             restarts: case.container.restarts,
             ended_by: case.crash.as_ref().map(|crash| ended_by(&case, crash)),
-            crowded: case.crowd.is_crowding() || case.finding == Finding::Crowded,
+            crowded: case.crowd.is_crowding() || case.pod.was_seen_crowded || case.finding == Finding::Crowded,
             other_starts: case.crowd.others,
             cpu_seconds: got.map(in_seconds),
             needed_cpu_seconds: needed.map(in_seconds),

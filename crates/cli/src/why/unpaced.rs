@@ -5,7 +5,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
-use rampmeter_api::inject::job_is_exempt;
+use rampmeter_api::inject::{Exemption, job_is_exempt};
 use rampmeter_api::names::{ENABLED, OBSERVE, PACING};
 use rampmeter_api::{missed, node, pod};
 
@@ -17,7 +17,7 @@ async fn exemption(client: &Client, presence: &Presence, object: &Pod) -> Result
     if let Some(owner) = pod::owner(object).filter(|owner| owner.kind == "Job") {
         let job = if_allowed(Api::<Job>::namespaced(client.clone(), &namespace).get_opt(&owner.name).await)?;
         if job.flatten().is_some_and(|job| job_is_exempt(&job)) {
-            return Ok(Some("its Job has a deadline or a failure policy".into()));
+            return Ok(Some(Exemption::Job.to_string()));
         }
     }
     let mut foreign_nodes = Vec::new();
@@ -35,7 +35,7 @@ pub async fn cause(client: &Client, presence: &Presence, object: &Pod) -> Result
     }
     let name = object.namespace().unwrap_or_default();
     if name == presence.home {
-        return Ok("it is in rampmeter's own namespace".into());
+        return Ok(Exemption::Home.to_string());
     }
     if let Some(exemption) = exemption(client, presence, object).await? {
         return Ok(exemption);

@@ -67,10 +67,10 @@ pub(crate) struct Queued {
     pub node_time: f64,
 }
 
-/// Whether this start decides when the wake ends. It takes `alone` on an idle node, and would take `node_time` if it
-/// could use every core. `span` is the time that the node needs for all its starts.
-pub(super) fn is_critical(alone: f64, node_time: f64, span: f64) -> bool {
-    node_time < CRITICAL_PART * alone && alone >= CRITICAL_PART * span
+/// How long until this start decides when the wake ends. It takes `alone` on an idle node, and would take `node_time` if
+/// it could use every core. `span` is the time that the node needs for all its starts.
+pub(super) fn until_critical(alone: f64, node_time: f64, span: f64) -> f64 {
+    if node_time < CRITICAL_PART * alone { span - alone / CRITICAL_PART } else { f64::INFINITY }
 }
 
 /// Higher priority goes first. Within a priority, these go ahead: pods with idle tickets, which may be leaving already;
@@ -91,8 +91,11 @@ pub(crate) fn order(queue: &[Queued], last_turns: &FxHashMap<u64, Millis>) -> Ve
     let mut line: Vec<_> = line.iter().map(in_turn).collect();
     line.sort_by_key(|pod| {
         // Rounded to whole seconds, so that starts of about the same length keep their order.
-        let urgency =
-            Reverse(if is_critical(pod.alone, pod.node_time, span) { pod.alone as Millis / SECOND } else { 0 });
+        let urgency = Reverse(if until_critical(pod.alone, pod.node_time, span) <= 0.0 {
+            pod.alone as Millis / SECOND
+        } else {
+            0
+        });
         (!pod.can_go, Reverse(pod.turn.priority), !pod.has_idle_ticket, !pod.is_asked_for, urgency)
     });
     line

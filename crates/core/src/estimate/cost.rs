@@ -76,6 +76,11 @@ impl Cost {
         declared.map_or(cost, |expected| Self { expected, source: Source::Declared, ..cost })
     }
 
+    /// A learned cost, as it holds for a pod of the same version or of another.
+    pub fn in_version(self, is_same: bool) -> Self {
+        if is_same { self } else { Self { source: Source::OtherVersion, ..self } }
+    }
+
     /// It has been measured or declared.
     pub fn is_known(&self) -> bool {
         matches!(self.source, Source::Counters | Source::Declared)

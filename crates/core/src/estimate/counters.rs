@@ -51,7 +51,7 @@ impl Progress {
 impl ContainerCounter {
     /// Its mean use since it was created, `less` some CPU time, unless that is more than the node has. A container that the kubelet has yet
     /// to read is listed as having used nothing.
-    pub(crate) fn mean_cores(&self, less: Millis, node_cpus: f64) -> Option<f64> {
+    pub fn mean_cores(&self, less: Millis, node_cpus: f64) -> Option<f64> {
         let cores = self.counter.cpu.saturating_sub(less) as f64
             / (self.counter.at.checked_sub(self.created?)? + SECOND) as f64;
         (cores > 0.0 && cores <= node_cpus).then_some(cores)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::cost::{Cost, Source};
+use super::cost::Cost;
 use super::profile::{Profile, Sample, TAILS_KEPT};
 use super::tail::{LONGEST_TAIL, Reading, Tail, Watch};
 use crate::{MINUTE, Millis, Pod, PodId};
@@ -112,10 +112,6 @@ impl Profiles {
 
     fn kept_for(&self, pod: &Pod) -> Option<&Kept> {
         self.kept.get(&pod.owner?)
-    }
-
-    pub fn has_stored(&self, pod: &Pod) -> bool {
-        self.kept_for(pod).is_some_and(|kept| kept.workload == pod.workload && kept.is_in_cluster)
     }
 
     /// Adds a start, or corrects the `old` one by what later counters have shown.
@@ -256,8 +252,7 @@ impl Profiles {
         let of_replicas = self.live.get(&pod.workload).and_then(|live| live.digest.as_ref()?.cost);
         let of_owner = || {
             let kept = self.kept_for(pod)?;
-            let cost = kept.digest.cost?;
-            Some(if kept.workload == pod.workload { cost } else { Cost { source: Source::OtherVersion, ..cost } })
+            Some(kept.digest.cost?.in_version(kept.workload == pod.workload))
         };
         Cost::rank(pod.declared_cost, of_replicas.or_else(of_owner))
     }

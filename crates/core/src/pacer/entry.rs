@@ -6,7 +6,7 @@ use crate::estimate::cost::Job;
 use crate::estimate::load::{Meter, Sightings};
 use crate::estimate::start::Start;
 use crate::protocol::delivery::Delivery;
-use crate::{Cost, Millis, Order, Pod, Reason, SECOND, Stage, Terms, Ticket};
+use crate::{Cost, Millis, Order, Pod, Reason, SECOND, Stage, Terms, Ticket, Told};
 
 /// Measured: an app that isn't running this long after its waiter left is waiting for its image.
 const LONGEST_LAUNCH: Millis = 4 * SECOND;
@@ -44,6 +44,8 @@ pub(super) struct Notes {
     /// When it last began to wait, and when it was last let go or went.
     pub joined_queue: Millis,
     pub left_queue: Millis,
+    /// When its waiter began, by the pod's status.
+    pub waiter_began: Millis,
     pub standing: Standing,
     /// The latest that its app can have begun.
     pub app_began: Option<Millis>,
@@ -113,6 +115,15 @@ impl Entry {
     /// The ticket that we have decided on, or else the one that the cluster shows.
     pub fn ticket(&self) -> Option<&Ticket> {
         self.delivery.pending().or(self.pod.ticket.as_ref())
+    }
+
+    /// How long its waiter has run, if it does.
+    pub fn waited(&self, now: Millis) -> Option<Millis> {
+        self.is_held().then(|| now.saturating_sub(self.notes.waiter_began))
+    }
+
+    pub fn told(&self, now: Millis) -> Told {
+        Told::of(self.ticket(), self.waited(now).unwrap_or(Millis::MAX))
     }
 
     pub fn has_reason(&self, reason: Reason) -> bool {

@@ -3,9 +3,10 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::entry::Entry;
+use super::foresight::Work;
 use super::node::Node;
 use crate::admit::order::{Queued, Turn, order};
-use crate::admit::{Candidate, Picture, Verdict, admit, timeline};
+use crate::admit::{Candidate, Picture, Verdict, admit};
 use crate::estimate::LATEST_NEWS;
 use crate::estimate::profile::WAITER_COST;
 use crate::estimate::profiles::Profiles;
@@ -32,8 +33,6 @@ pub(super) struct Place {
 pub(super) struct Line {
     pub places: Vec<Place>,
     pub bids: Bids,
-    /// When the last pod is expected to be Ready.
-    pub clears_in: Millis,
 }
 
 impl Line {
@@ -84,7 +83,7 @@ impl Line {
         places.sort_by_key(|(is_candidate, place)| (!is_candidate, place.barrier.is_some()));
         let (mut places, mut verdicts): (Vec<_>, _) =
             (places.into_iter().map(|own| own.1).collect(), admit(&picture).into_iter());
-        let (mut next_turn, mut clears_in) = (0, timeline(&picture.cpu, &picture.jobs, 0.0).end() as Millis);
+        let (mut next_turn, mut ahead_work) = (0, Work::of(&picture.jobs));
         for (ahead, Place { index, verdict, hold, .. }) in places.iter_mut().enumerate() {
             (*verdict, hold.ahead) = (verdicts.next(), ahead as u32);
             let (job, turn) = match *verdict {
@@ -96,9 +95,18 @@ impl Line {
                 verdict => (job(&node.entries[*index]), if verdict.is_some() { 0 } else { next_turn }),
             };
             (hold.expected, next_turn) = (hold.expected.max(turn), turn.max(next_turn) + (job.work / cores) as Millis);
-            clears_in = clears_in.max(hold.expected + (job.begins + job.work / job.cores.min(cores)) as Millis);
+            hold.foreseen = hold.foreseen.or_else(|| match (hold.reason, *verdict) {
+                (_, Some(Verdict::Wait { at_latest, .. })) if hold.expected > 0 => {
+                    ahead_work.foresee(hold.expected.min(at_latest))
+                }
+                (Reason::MaxStarting | Reason::MaxStartingRequests | Reason::Headroom, _) if !job.is_guess => {
+                    ahead_work.foresee(hold.expected)
+                }
+                _ => None,
+            });
+            ahead_work.add(&job);
         }
-        Self { places, bids: screen.bids, clears_in }
+        Self { places, bids: screen.bids }
     }
 }
 

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::foresight::Work;
 use super::line::{Line, Place, picture};
 use super::node::Node;
+use crate::admit::timeline;
 use crate::estimate::profiles::Profiles;
 use crate::policy::rules::Rules;
 use crate::policy::steer::Crowding;
@@ -20,7 +22,8 @@ pub struct NodeOutlook {
     pub starting: Vec<PodId>,
     /// In order.
     pub queue: Vec<QueuedPod>,
-    pub clears_in: Millis,
+    /// When the last pod should be Ready, by what the controller has told those that wait.
+    pub clears_in: Option<Millis>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,11 +47,22 @@ pub struct Tally {
 
 pub(super) fn of(node: &mut Node, now: Millis, profiles: &mut Profiles, rules: &Rules) -> NodeOutlook {
     node.advance(now, profiles);
-    let Line { places, clears_in, .. } = Line::of(node, now, profiles, rules);
-    let queued = |Place { index, hold, .. }| QueuedPod {
-        pod: node.entries[index].pod.id.clone(),
-        is_held: node.entries[index].is_held(),
-        hold,
+    let (Line { places, .. }, picture) = (Line::of(node, now, profiles, rules), picture(node, now));
+    let running = timeline(&picture.cpu, &picture.jobs, 0.0).end() as Millis;
+    let running = Work::of(&picture.jobs).foresee(running);
+    let ready_in = |place: &Place| {
+        let (entry, cores) = (&node.entries[place.index], picture.cpu.unused());
+        let job = entry.next_job(cores, &node.seen);
+        entry
+            .told(now)
+            .goes_in?
+            .checked_add((job.begins + if job.is_guess { 0.0 } else { job.work / job.cores }) as Millis)
+    };
+    let last = places.iter().map(ready_in).collect::<Option<Vec<_>>>();
+    let clears_in = last.and_then(|times| times.into_iter().chain(running).max());
+    let queued = |Place { index, hold, .. }| {
+        let entry = &node.entries[index];
+        QueuedPod { pod: entry.pod.id.clone(), is_held: entry.is_held(), hold, told: entry.told(now) }
     };
     let starting = node.entries.iter().filter(|entry| entry.is_starting()).map(|entry| entry.pod.id.clone()).collect();
     let queue = places.into_iter().map(queued).collect();

@@ -1,11 +1,11 @@
-//! What kubelets' counters, waiters' reports and the past tell of a node.
+//! What kubelets' counters and waiters' reports tell of a node.
 
 use super::entry::{Entry, Phase};
 use super::node::Node;
 use super::steps::Lessons;
 use crate::estimate::profiles::Profiles;
 use crate::protocol::ticket::IDLE_MILLICORES;
-use crate::{Basis, Millis, PodCounters, Reading, Report, SECOND, Sample, Stage};
+use crate::{Millis, PodCounters, Reading, Report, SECOND, Sample, Stage};
 
 /// Whether a pod of ours is held, starts, or has just started.
 pub(super) fn wants_counters(node: &Node, now: Millis) -> bool {
@@ -84,25 +84,4 @@ pub(super) fn reported(node: &mut Node, now: Millis, report: Report) {
     let (offered, count) = (starts.iter().map(|start| start.offer()).sum::<f64>(), starts.len() as f64);
     starts.into_iter().for_each(|start| start.saw_free_cores(used / offered));
     node.seen.width = (count > 0.0 && used > count / 2.0).then_some(used / count).or(node.seen.width);
-}
-
-/// Estimates costs from starts that were over before we looked. Those that overlapped had equal parts of the CPU.
-pub(super) fn learn_from_history(node: &Node, profiles: &mut Profiles) {
-    // Ages grow towards the past, so a start ran from `age` down to `age - took`.
-    let spans =
-        node.entries.iter().map(|entry| &entry.pod).filter_map(|pod| match (pod.stage, pod.patience.ready_signal) {
-            (Stage::Running { age, ready_after, .. }, Some(_)) => Some((pod, age, ready_after.unwrap_or(age).min(age))),
-            _ => None,
-        });
-    for (pod, age, took) in spans.clone().filter(|(pod, ..)| pod.has_waiter && pod.stage.is_ready()) {
-        let overlap =
-            |(_, other, its): (_, Millis, Millis)| age.min(other).saturating_sub((age - took).max(other - its));
-        let crowd = (spans.clone().map(overlap).sum::<Millis>() as f64 / took.max(1) as f64).max(1.0);
-        let cores = pod.share.most_cores().min(1.0).min(node.allocatable_cores() / crowd);
-        let most = ((took + SECOND) as f64 * pod.most_cores().min(node.cpus())) as Millis;
-        let basis = Basis::WallTime(((took + SECOND / 2) as f64 * cores) as Millis);
-        if !profiles.has_stored(pod) {
-            profiles.learn(0, pod, None, Sample::new(basis, 0, most));
-        }
-    }
 }

@@ -85,7 +85,10 @@ pub(super) fn begin(
     }
     entry.enter(now, phase);
     match entry.pod.stage {
-        Stage::Waiting { age, .. } if !live => entry.notes.joined_queue = now.saturating_sub(age),
+        Stage::Waiting { age, .. } => {
+            entry.notes.waiter_began = now.saturating_sub(age);
+            entry.notes.joined_queue = if live { entry.notes.joined_queue } else { entry.notes.waiter_began };
+        }
         Stage::Running { run, .. } if std::mem::take(&mut entry.notes.was_crowded) && live => {
             return Some(Notice::RestartedAfterCrowding { restarts: run });
         }

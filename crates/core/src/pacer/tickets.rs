@@ -3,7 +3,7 @@
 use super::entry::Entry;
 use super::outbox::Outbox;
 use crate::estimate::LATEST_NEWS;
-use crate::policy::hold::Settings;
+use crate::policy::hold::{EXPLAIN_AFTER, Settings};
 use crate::protocol::ticket::{IDLE_MILLICORES, LONGEST_HOLD, POLICY_HOLD};
 use crate::{DEFAULT_MAX_WAIT, Hold, MINUTE, Millis, Order, Reason, SECOND, Ticket};
 
@@ -75,6 +75,15 @@ impl Office<'_> {
         (may_run_unseen || entry.is_held()).then_some(due.min(deadline))
     }
 
+    /// Whether the ticket would mislead a reader. That is left as it is while so many pods wait that writes are scarce.
+    fn should_explain(&self, entry: &Entry, hold: &Hold) -> bool {
+        let age = self.now.saturating_sub(entry.delivery.sent(self.now).unwrap_or(0));
+        entry.is_held()
+            && self.now >= entry.notes.phase_since + EXPLAIN_AFTER
+            && self.outbox.lead() < RENEWAL_MARGIN
+            && entry.told(self.now).is_outdated_by(hold, age)
+    }
+
     /// `places` are those on the node's other tickets. Waiters with the same place would go together if we died.
     pub fn keep_waiting(&mut self, entry: &mut Entry, hold: &Hold, unless_free: Option<u64>, places: &mut Vec<u32>) {
         let due = self.renewal_due(entry);
@@ -84,17 +93,21 @@ impl Office<'_> {
             (Some(told), Some(new)) => told.max(new) < 2 * told.min(new),
             (told, new) => told == new,
         };
-        if will_do && (entry.delivery.is_unsent() || due.is_none_or(|due| due > self.now + self.outbox.lead())) {
+        let lasts = due.is_none_or(|due| due > self.now + self.outbox.lead());
+        if will_do && (entry.delivery.is_unsent() || (lasts && !self.should_explain(entry, hold))) {
             return;
         }
         // Hold for only a part of the expected wait. If we die, the node stands idle until the holds run out.
         let shortest = if entry.terms().can_hold() { POLICY_HOLD } else { SHORTEST_HOLD };
-        let hold_ms = (shortest + hold.expected / 5 * 2).min(LONGEST_WRITTEN);
+        // A ticket that only explains must not cut short the one before it.
+        let left = due.filter(|_| will_do && lasts).map_or(0, |due| due - self.now + RENEWAL_MARGIN);
+        let hold_ms = (shortest + hold.expected / 5 * 2).max(left).min(LONGEST_WRITTEN);
         let old = places.iter().position(|&place| Some(place) == entry.ticket().and_then(|ticket| ticket.place));
         old.map(|index| places.swap_remove(index));
         let place = (hold.ahead..).find(|place| !places.contains(place)).unwrap_or_default();
         places.push(place);
-        let mut ticket = Ticket::hold(hold.reason, hold_ms, place).with_max_wait(self.max_wait(entry));
+        let ticket = Ticket::hold(hold.reason, hold_ms, place).with_max_wait(self.max_wait(entry));
+        let mut ticket = ticket.explaining(hold, &entry.pod.id.namespace, entry.waited(self.now));
         match unless_free {
             // The oldest waiters know only this form.
             Some(..=IDLE_MILLICORES) => ticket.order = Order::Idle { turn: 0 },

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::hold::{EXPLAIN_AFTER, Hold, Notice, QueuedPod, Settings};
+use super::hold::{EXPLAIN_AFTER, Hold, Notice, Settings};
 use super::rules::{Applicant, Barrier, Bids, HANDOVER, Rules, Screen, Usage};
+use super::told::{QueuedPod, Told};
 use crate::admit::order::{Turn, take_turns};
 use crate::estimate::profiles::Profiles;
 use crate::pod::fingerprint;
@@ -37,7 +38,7 @@ struct Gated {
 
 impl Gated {
     fn is_lifted(&self) -> bool {
-        self.pod.gate == Gate::Lifted || self.delivery.pending().is_some()
+        self.pod.gate == Gate::Lifted || self.delivery.pending().is_some_and(Ticket::may_let_go)
     }
 
     fn is_starting(&self, now: Millis) -> bool {
@@ -47,6 +48,10 @@ impl Gated {
     /// The groups that take turns: its workload, and then its namespace.
     fn groups(&self) -> [u64; 2] {
         [self.pod.workload, fingerprint(&self.pod.id.namespace)]
+    }
+
+    fn told(&self, now: Millis) -> Told {
+        Told::of(self.delivery.pending().or(self.pod.ticket.as_ref()), now.saturating_sub(self.joined_queue))
     }
 
     /// Why it goes whatever its limits say.
@@ -164,8 +169,10 @@ impl Gates {
     }
 
     pub fn outlook(&self, now: Millis, profiles: &Profiles, rules: &Rules) -> Vec<QueuedPod> {
-        let queued =
-            |(ahead, (pod, barrier))| QueuedPod { hold: self.hold(rules, &pod, ahead, barrier), pod, is_held: true };
+        let queued = |(ahead, (pod, barrier))| {
+            let (hold, told) = (self.hold(rules, &pod, ahead, barrier), self.pods[&pod].told(now));
+            QueuedPod { pod, is_held: true, hold, told }
+        };
         self.line(now, profiles, rules).0.into_iter().enumerate().map(queued).collect()
     }
 
@@ -180,7 +187,7 @@ impl Gates {
         is_time
     }
 
-    /// Returns the pods whose gates are to be lifted.
+    /// Returns the pods that have a new ticket, each with whether it lifts their gate.
     pub fn decide(
         &mut self,
         now: Millis,
@@ -188,13 +195,13 @@ impl Gates {
         profiles: &Profiles,
         rules: &mut Rules,
         notices: &mut Vec<(PodId, Notice)>,
-    ) -> Vec<PodId> {
+    ) -> Vec<(PodId, bool)> {
         for Gated { delivery, .. } in self.pods.values_mut() {
             delivery.retry_at = delivery.retry_at.min(now + LONGEST_RETRY);
         }
         self.report_usage(now, rules);
         let pause = SHORTEST_PAUSE.max((self.pods.len() / PODS_A_MILLISECOND) as Millis);
-        let ((line, bids), mut lifts) = (self.line(now, profiles, rules), Vec::new());
+        let ((line, bids), mut writes) = (self.line(now, profiles, rules), Vec::new());
         for (ahead, (id, barrier)) in line.into_iter().enumerate() {
             let Some(gated) = self.pods.get_mut(&id).filter(|gated| now >= gated.delivery.retry_at) else { continue };
             let waited = now.saturating_sub(gated.joined_queue);
@@ -206,9 +213,21 @@ impl Gates {
             if let Some(reason) = is_its_turn.then_some(Reason::Room).or_else(|| gated.overdue(now, settings)) {
                 gated.delivery.decide(Ticket::release(reason, gated.held_for), gated.pod.ticket.as_ref());
                 self.last_turns.extend(gated.groups().map(|group| (group, now)));
-                lifts.push(id);
-            } else if barrier.is_some() && waited >= EXPLAIN_AFTER && !std::mem::replace(&mut gated.explained, true) {
-                notices.push((id.clone(), Notice::Held(self.hold(rules, &id, ahead, barrier))));
+                writes.push((id, true));
+            } else if barrier.is_some() && waited >= EXPLAIN_AFTER {
+                let (hold, age) = (
+                    Hold::of(barrier.as_ref(), Reason::New, 0),
+                    now.saturating_sub(gated.delivery.sent(now).unwrap_or(0)),
+                );
+                if gated.told(now).is_outdated_by(&hold, age) {
+                    let ticket =
+                        Ticket::hold(hold.reason, 0, ahead as u32).explaining(&hold, &id.namespace, Some(waited));
+                    gated.delivery.decide(ticket, gated.pod.ticket.as_ref());
+                    writes.push((id.clone(), false));
+                }
+                if !std::mem::replace(&mut gated.explained, true) {
+                    notices.push((id.clone(), Notice::Held(self.hold(rules, &id, ahead, barrier))));
+                }
             }
         }
         self.report_usage(now, rules);
@@ -218,7 +237,7 @@ impl Gates {
         let groups: FxHashSet<_> = self.pods.values().flat_map(Gated::groups).collect();
         self.last_turns.retain(|group, _| groups.contains(group));
         self.next_lift.retain(|policy, _| is_busy && rules.ledgers.contains_key(policy));
-        lifts
+        writes
     }
 
     /// How long each pod has been gated, by what the cluster shows, so that the figures are right on a standby too.

@@ -39,8 +39,9 @@ pub struct Hold {
     /// These two are counts on its node, or among gated pods.
     pub ahead: u32,
     pub starting: u32,
-    /// The time until its turn. If `awaited` is set, it is only a lower bound.
+    /// The time until its turn as it is planned, and as it is likely to be if there is a basis for that.
     pub expected: Millis,
+    pub foreseen: Option<Millis>,
 }
 
 impl Hold {
@@ -48,7 +49,13 @@ impl Hold {
     pub(crate) fn of(barrier: Option<&Barrier>, reason: Reason, starting: u32) -> Self {
         let (reason, expected) = barrier.map_or((reason, 0), |own| (own.reason, own.expected));
         let (policy, awaited) = (barrier.map(|own| own.policy.clone()), barrier.and_then(|own| own.awaited.clone()));
-        Self { reason, policy, awaited, ahead: 0, starting, expected }
+        let foreseen = matches!(reason, Reason::Rate | Reason::Spread).then_some(expected);
+        Self { reason, policy, awaited, ahead: 0, starting, expected, foreseen }
+    }
+
+    /// What people are told of its turn. A release takes a moment to reach its pod.
+    pub fn goes_in(&self) -> Option<Millis> {
+        Some(self.foreseen? + SECOND)
     }
 
     /// Completes "held because". For a reader who may see only one `namespace`, it names nothing in another.
@@ -75,14 +82,6 @@ impl Hold {
             (None, _) => self.reason.cause().into(),
         }
     }
-}
-
-#[derive(Clone, Debug)]
-pub struct QueuedPod {
-    pub pod: PodId,
-    /// Its waiter runs, or its gate is closed.
-    pub is_held: bool,
-    pub hold: Hold,
 }
 
 /// Something to tell the pod's owner.

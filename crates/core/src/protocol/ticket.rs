@@ -46,13 +46,31 @@ pub struct Ticket {
     pub place: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
-    /// On a release: the last reason for which the pod was held. A change of reason alone is not written, so the waiter
+    /// On a release: the last reason for which the pod was held. Not every change of reason is written, so the waiter
     /// may not have seen it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_for: Option<Reason>,
     /// Left out where it is [`DEFAULT_MAX_WAIT`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_wait_ms: Option<Millis>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub explanation: Option<Box<Explanation>>,
+}
+
+/// What a hold tells people beyond its reason. The waiter doesn't read it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    /// The StartPolicy that holds the pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
+    /// Completes "held because", where the reason alone says too little. It names nothing in another namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    /// How long the pod is expected to wait in all, from when its waiter began or it was gated. It is left out where
+    /// there is no basis for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub whole_wait_ms: Option<Millis>,
 }
 
 fn is_zero(duration: &Millis) -> bool {
@@ -92,6 +110,7 @@ impl Ticket {
             reason: Some(reason),
             held_for: None,
             max_wait_ms: None,
+            explanation: None,
         }
     }
 
@@ -255,12 +274,13 @@ mod tests {
     use super::*;
 
     /// Live pods carry these. Add to the list; never change a line.
-    const VERSION_1: [&str; 5] = [
+    const VERSION_1: [&str; 6] = [
         r#"{"v":1,"seq":0,"order":"hold","holdMs":10000,"reason":"new"}"#,
         r#"{"v":1,"seq":1,"order":"hold","holdMs":21000,"place":7,"reason":"busy","maxWaitMs":60000}"#,
         r#"{"v":1,"seq":2,"order":"idle","turn":1,"holdMs":15000,"place":0,"reason":"patience"}"#,
         r#"{"v":1,"seq":3,"order":"go","reason":"manual"}"#,
         r#"{"v":1,"seq":4,"order":"hold","holdMs":15000,"freeMillicores":3600,"place":0,"reason":"busy"}"#,
+        r#"{"v":1,"seq":5,"order":"hold","reason":"rate","explanation":{"policy":"a","cause":"b","wholeWaitMs":9000}}"#,
     ];
 
     #[test]

@@ -71,6 +71,20 @@ pub enum Cause {
     Signal(i32),
 }
 
+impl Cause {
+    /// `was_due` says that the run lasted until a probe of its start could kill it.
+    pub fn of(exit_code: i32, is_out_of_memory: bool, was_due: bool) -> Self {
+        let is_signal = matches!(exit_code, 137 | 143);
+        match exit_code {
+            _ if is_out_of_memory => Self::OutOfMemory,
+            // An app that handles SIGTERM exits with 0.
+            code if was_due && (is_signal || code == 0) => Self::Probe,
+            code if is_signal => Self::Signal(code),
+            code => Self::Exit(code),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Crash {
     pub run: Range<Seconds>,
@@ -126,15 +140,8 @@ impl Container {
         let was_ready = self.tells_when_up
             && self.readiness_changed.is_some_and(|time| time > end.run.start.midpoint(end.run.end) + 1);
         let had_come_up = was_ready || length > self.longest_start();
-        // An app that handles SIGTERM exits with 0.
-        let is_signal = matches!(end.exit_code, 137 | 143);
         let was_due = !had_come_up && self.patience().is_some_and(|patience| length >= patience);
-        let cause = match end.exit_code {
-            _ if end.is_out_of_memory => Cause::OutOfMemory,
-            code if was_due && (is_signal || code == 0) => Cause::Probe,
-            code if is_signal => Cause::Signal(code),
-            code => Cause::Exit(code),
-        };
+        let cause = Cause::of(end.exit_code, end.is_out_of_memory, was_due);
         Some(Crash { run: end.run.clone(), cause, had_come_up })
     }
 }

@@ -43,6 +43,7 @@ fn pod(number: u64, container: Container) -> Pod {
         is_protected: false,
         may_be_boosted: false,
         has_had_boost: false,
+        was_seen_crowded: false,
         boosted_millicores: None,
         is_deleted: false,
         gone: None,

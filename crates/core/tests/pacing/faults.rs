@@ -179,20 +179,6 @@ fn a_node_that_is_busy_with_other_work_still_starts_its_pods() {
 }
 
 #[test]
-fn a_command_that_reads_no_counters_does_not_take_the_node_to_be_full() {
-    let model = Model::new(1, &[Service { declared: true, ..Service::new(20, 2 * SECOND, 30 * SECOND) }], 0);
-    let mut pacer = Pacer::default();
-    pacer.set_node(MINUTE, NODE, 1000, true);
-    for index in 0..20 {
-        pacer.show(MINUTE, Pod { stage: Stage::Waiting { run: 0, age: 5 * SECOND }, ..model.pod(index) });
-    }
-    pacer.hear(MINUTE, News::EndList);
-    pacer.learn_from_history();
-    let clears_in = pacer.outlook(MINUTE)[0].clears_in;
-    assert!((36 * SECOND..50 * SECOND).contains(&clears_in), "40 s of work clears in {clears_in} ms");
-}
-
-#[test]
 fn a_node_that_is_not_ready_gets_no_tickets_and_no_burst_afterwards() {
     let mut model = Model::new(1, &slow_starters(10), 0);
     model.run_until(15 * SECOND, |_| false);

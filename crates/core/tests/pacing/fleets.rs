@@ -26,7 +26,7 @@ pub fn calm() -> Vec<Service> {
     vec![service(2, 20, 30); 5]
 }
 
-fn fleet(name: &str, seed: u64) -> Model {
+pub fn fleet(name: &str, seed: u64) -> Model {
     let small =
         |services: Vec<Service>| Model::congested(1, &services, seed).with(|own| own.machines[0].has_cgroup_v1 = true);
     let big = |services: Vec<Service>| {

@@ -131,9 +131,10 @@ fn an_annotation_gives_way_to_measured_starts_only_if_it_is_far_from_them() {
         let pod = Pod { declared_cost: Some(declared * SECOND), ..replica(0, Stage::Waiting { run: 0, age: 0 }) };
         pacer.show(0, pod);
         pacer.hear(0, News::KubeletRead(NODE.into(), vec![]));
-        // The rest is the time that its release takes.
-        let cost = pacer.outlook(0)[0].clears_in / SECOND;
-        assert!((wanted..wanted + 3).contains(&cost), "{declared} s beside {samples:?} gave {cost} s");
+        // A pod that is still being set up comes after the whole of that start.
+        pacer.show(0, Pod { waiter_is_first: false, ..replica(1, Stage::Preparing) });
+        let cost = pacer.outlook(0)[0].queue[1].hold.expected / SECOND;
+        assert!((wanted..wanted + 2).contains(&cost), "{declared} s beside {samples:?} gave {cost} s");
     }
 }
 

@@ -16,5 +16,6 @@ mod policies;
 mod probes;
 mod properties;
 mod relabelling;
+mod told;
 mod wakes;
 mod writes;

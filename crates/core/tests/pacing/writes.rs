@@ -147,6 +147,7 @@ fn a_lift_keeps_its_place_while_it_waits_and_abandoned_writes_are_decided_again(
     pacer.abandon_writes(START + MINUTE);
     assert_eq!((pacer.next_write_at(), pacer.has_unsent_releases()), (None, false));
     let mut writes = written(&mut pacer, START + MINUTE);
+    writes.retain(|(_, ticket)| ticket.may_let_go());
     writes.sort_by(|a, b| a.0.cmp(&b.0));
     assert_eq!(names(&writes), ["a", "b"]);
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
 use rampmeter_api::{patience, slow};
-use rampmeter_core::{MINUTE, Millis, PodCounters, SECOND};
+use rampmeter_core::{Cost, MINUTE, Millis, PodCounters, SECOND};
+use rampmeter_sim::Start;
 
 use super::Machine;
 use super::reader::key;
-use crate::{Source, Start};
+use crate::cost::Source;
 
 /// A pod that turned Ready later than this had been Ready before, or was waiting for something.
 const LONGEST_START: Millis = 10 * MINUTE;
@@ -45,22 +46,27 @@ fn observe(
     // A boost's limit has been taken back by now.
     let lent =
         rampmeter_api::boost::loans(pod).iter().map(|loan| loan.raised_millicores as f64 / 1000.0).fold(0.0, f64::max);
-    let most_cores = slow::share(pod)?.most_cores().max(lent).min(node_cores);
+    let most_cores = match slow::share(pod)? {
+        share if share.most_cores().min(node_cores).is_infinite() => Cost::default().cores_on(share, node_cores),
+        share => share.most_cores().max(lent).min(node_cores),
+    };
     let overlap = |other: &(Millis, Millis)| own.1.min(other.1).saturating_sub(own.0.max(other.0));
     let crowd = spans.iter().map(overlap).sum::<Millis>() as f64 / took as f64;
-    let offered = |cores: f64| (took as f64 * cores.min(node_cores / crowd)) as Millis;
+    let offered = (took as f64 * most_cores.min(node_cores / crowd)) as Millis;
+    let start = |cpu: Millis| Start { millicores: (cpu * 1000 / took).max(1000), ..Start::of_one_thread(cpu) };
     // If the counter is far above what the start can have used, most of it is from serving since then.
-    if let Some(cpu) = used.filter(|&cpu| cpu > 0 && cpu <= offered(most_cores) + offered(most_cores) / 2) {
-        let start = Start { millicores: (cpu * 1000 / took).max(1000), ..Start::of_one_thread(cpu) };
-        return Some(Observed { start, source: Source::Counters, is_masked: false });
+    if let Some(cpu) = used.filter(|&cpu| cpu > 0 && cpu <= offered + offered / 2) {
+        return Some(Observed { start: start(cpu), source: Source::Counters, is_masked: false });
     }
     let first_tries = [&slow.startup_probe, &slow.readiness_probe].into_iter().flatten().map(patience::schedule);
     let is_masked = first_tries.map(|probe| probe.delay + probe.period).max() >= Some(took.saturating_sub(SLACK));
-    Some(Observed {
-        start: Start::of_one_thread(offered(most_cores.min(1.0)).max(1)),
-        source: Source::History,
-        is_masked,
-    })
+    Some(Observed { start: start(offered.max(1)), source: Source::History, is_masked })
+}
+
+/// The millicores that a pod has used on average, less a core for the time of its start.
+pub(super) fn mean_load(pod: &Pod, counters: &PodCounters) -> u64 {
+    let took = span(pod).map_or(0, |(began, ready)| ready - began);
+    (counters.containers.iter().filter_map(|own| own.mean_cores(took, f64::INFINITY)).sum::<f64>() * 1000.0) as u64
 }
 
 /// By each pod's namespace and name.

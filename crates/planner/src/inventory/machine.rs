@@ -1,7 +1,9 @@
 //! A node, as far as placing pods and running them needs it.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::{Node, PodSpec};
-use rampmeter_api::node::Landing;
+use rampmeter_api::node::{HOSTNAME, Landing};
 use rampmeter_api::resources::amount;
 use rampmeter_core::Requests;
 
@@ -12,6 +14,8 @@ pub struct Machine {
     pub name: String,
     pub allocatable: Requests,
     pub most_pods: u32,
+    /// Every resource that it states, such as its devices, in thousandths.
+    pub(crate) resources: BTreeMap<String, u64>,
     /// `None` for a node that was made up, which takes any pod.
     pub(crate) landing: Option<Landing>,
     pub(crate) is_cordoned: bool,
@@ -19,7 +23,14 @@ pub struct Machine {
 
 impl Machine {
     pub fn made_up(name: String, allocatable: Requests) -> Self {
-        Self { name, allocatable, most_pods: USUAL_POD_LIMIT, landing: None, is_cordoned: false }
+        Self {
+            name,
+            allocatable,
+            most_pods: USUAL_POD_LIMIT,
+            resources: BTreeMap::new(),
+            landing: None,
+            is_cordoned: false,
+        }
     }
 
     /// Whether selectors and taints let the pod land here.
@@ -30,7 +41,7 @@ impl Machine {
     /// Its value of a topology key. A node that was made up is a domain of its own, whatever the key.
     pub(crate) fn domain(&self, key: &str) -> Option<&str> {
         match &self.landing {
-            Some(landing) if key == "kubernetes.io/hostname" => Some(landing.hostname()),
+            Some(landing) if key == HOSTNAME => Some(landing.hostname()),
             Some(landing) => landing.label(key),
             None => Some(&self.name),
         }
@@ -39,9 +50,12 @@ impl Machine {
     /// `None` if it doesn't say what it has.
     pub(super) fn of(node: &Node) -> Option<Self> {
         let status = node.status.as_ref()?;
-        let has =
-            |resource| amount(status.allocatable.as_ref(), resource).or(amount(status.capacity.as_ref(), resource));
+        let has = |resource: &str| {
+            amount(status.allocatable.as_ref(), resource).or(amount(status.capacity.as_ref(), resource))
+        };
+        let names = status.allocatable.iter().chain(&status.capacity).flat_map(BTreeMap::keys);
         Some(Self {
+            resources: names.filter_map(|name| Some((name.clone(), has(name)?.millis()))).collect(),
             allocatable: Requests {
                 millicores: Some(has("cpu")?.millis()).filter(|&millicores| millicores > 0)?,
                 bytes: has("memory")?.units(),

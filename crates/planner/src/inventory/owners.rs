@@ -8,6 +8,7 @@ use rampmeter_api::profile::Version;
 
 use super::history::Observed;
 use super::reader::key;
+use super::replica::{Replica, add_injected};
 use super::{Kind, Workload};
 
 /// Kind, namespace and name.
@@ -53,18 +54,24 @@ fn images(workload: &Workload) -> Option<Vec<String>> {
 }
 
 /// Drops the pods whose workload is in the input, and lets the others stand in for theirs. `owners` has the owner of
-/// each ReplicaSet and Job, and `observed` what each pod showed of its start.
+/// each ReplicaSet and Job, `observed` what each pod showed of its start, and `loads` the millicores that it uses.
 pub(super) fn fold_pods(
     all: Vec<Workload>,
     owners: &BTreeMap<Name, Name>,
     observed: &BTreeMap<(String, String), Observed>,
+    loads: &BTreeMap<(String, String), u64>,
 ) -> Vec<Workload> {
+    let replica = |own: &Workload| {
+        let stays = own.pod.metadata.deletion_timestamp.is_none();
+        stays.then(|| Replica::of(&own.pod, loads.get(&key(&own.pod.metadata)).copied()))
+    };
     let is_owned =
         |own: &Workload| own.kind == Kind::Pod && own.pod.metadata.owner_references.iter().flatten().next().is_some();
     let (pods, mut workloads): (Vec<_>, Vec<_>) = all.into_iter().partition(is_owned);
     for bare in workloads.iter_mut().filter(|own| own.kind == Kind::Pod) {
         bare.replicas = u32::from(!pod::is_finished(&bare.pod));
         (bare.awake_replicas, bare.observed) = (bare.replicas, observed.get(&key(&bare.pod.metadata)).copied());
+        bare.live = replica(bare).into_iter().filter(|_| bare.replicas > 0).collect();
     }
     let mut places: BTreeMap<_, _> = workloads.iter().map(name).zip(0..).filter(|_| !pods.is_empty()).collect();
     for mut pod in pods.into_iter().filter(|own| !pod::is_finished(&own.pod)) {
@@ -76,15 +83,18 @@ pub(super) fn fold_pods(
             known.replicas += u32::from(known.is_implied);
             known.awake_replicas += u32::from(known.is_implied);
             // A pod of an older version tells nothing of this one. A webhook may have added containers.
-            let is_current = || {
-                images(known).zip(images(&pod)).is_some_and(|(own, its)| own.iter().all(|image| its.contains(image)))
-            };
-            let seen = seen.filter(|_| is_current());
-            known.observed = known.observed.into_iter().chain(seen).reduce(Observed::tighter);
+            let is_current =
+                images(known).zip(images(&pod)).is_some_and(|(own, its)| own.iter().all(|image| its.contains(image)));
+            if is_current {
+                known.observed = known.observed.into_iter().chain(seen).reduce(Observed::tighter);
+                add_injected(known.pod.spec.get_or_insert_default(), pod.spec());
+            }
+            known.live.extend(replica(&pod));
             continue;
         }
         places.insert(maker.clone(), workloads.len());
         let (kind, _, name) = maker;
+        pod.live.extend(replica(&pod));
         if kind != Kind::Pod {
             // Its replicas are on other nodes. A DaemonSet's pods are tied to theirs by an affinity too.
             let spec = pod.pod.spec.get_or_insert_default();
@@ -93,5 +103,6 @@ pub(super) fn fold_pods(
         pod.pod.metadata.name = Some(name.clone());
         workloads.push(Workload { kind, name, is_implied: true, observed: seen, ..pod });
     }
+    workloads.iter_mut().for_each(|own| own.live.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name))));
     workloads
 }

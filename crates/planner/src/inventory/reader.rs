@@ -5,7 +5,7 @@ mod finish;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{LimitRangeItem, Node};
+use k8s_openapi::api::core::v1::{LimitRangeItem, Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::DeserializeGuard;
 use rampmeter_api::names::STARTUP_CPU;
@@ -14,6 +14,7 @@ use rampmeter_api::policy::{self, StartPolicy};
 use rampmeter_api::profile::StartProfile;
 use rampmeter_api::quantity::Amount;
 use rampmeter_api::resources::{ResourceList, amount};
+use rampmeter_api::start_log::StartLogSpec;
 use rampmeter_core::{PodCounters, Policy};
 use serde::Deserialize;
 use serde_json::Value;
@@ -28,15 +29,18 @@ use crate::manifest::{self, refuse_template, typed, unknown_field};
 
 const KNATIVE: &str = "serving.knative.dev/v1";
 /// Everything that is listed in a cluster: its API version, kind and plural, and whether it has a namespace.
-pub const KINDS: [(&str, &str, &str, bool); 22] = [
+pub const KINDS: [(&str, &str, &str, bool); 25] = [
     ("v1", "Node", "nodes", false),
     ("v1", "Namespace", "namespaces", false),
     ("v1", "LimitRange", "limitranges", true),
     ("v1", "ResourceQuota", "resourcequotas", true),
+    ("v1", "PersistentVolume", "persistentvolumes", false),
+    ("v1", "PersistentVolumeClaim", "persistentvolumeclaims", true),
     ("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", false),
     ("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", false),
     ("rampmeter.dev/v1alpha1", "StartPolicy", "startpolicies", false),
     ("rampmeter.dev/v1alpha1", "StartProfile", "startprofiles", true),
+    ("rampmeter.dev/v1alpha1", "StartLog", "startlogs", true),
     ("apps/v1", "Deployment", "deployments", true),
     ("apps/v1", "StatefulSet", "statefulsets", true),
     ("apps/v1", "DaemonSet", "daemonsets", true),
@@ -81,6 +85,10 @@ pub struct Reader {
     /// The objects that own a workload of the input, in the same way.
     owning: BTreeSet<[String; 3]>,
     counters: BTreeMap<(String, String), PodCounters>,
+    /// The millicores that pods use, by PodMetrics.
+    loads: BTreeMap<(String, String), u64>,
+    /// By namespace.
+    start_logs: Vec<(String, StartLogSpec)>,
 }
 
 #[derive(Deserialize)]
@@ -111,6 +119,11 @@ impl Reader {
         Self { namespace, ..Self::default() }
     }
 
+    /// Other namespaces are read too, since their pods share the nodes. But only this one is told of.
+    pub fn showing(namespace: Option<String>) -> Self {
+        Self { inventory: Inventory { scope: namespace.clone(), ..Inventory::default() }, ..Self::new(namespace) }
+    }
+
     pub fn refuse(&mut self, problem: Problem) {
         self.inventory.problems.push(problem);
     }
@@ -132,14 +145,15 @@ impl Reader {
         let kind = object["kind"].as_str().unwrap_or_default().to_owned();
         let has_no_namespace = KINDS.iter().any(|&(_, known, _, is_namespaced)| known == kind && !is_namespaced);
         let namespace = object["metadata"]["namespace"].as_str().filter(|_| !has_no_namespace);
-        if self.namespace.as_deref().zip(namespace).is_some_and(|(wanted, own)| wanted != own) {
+        let is_elsewhere = self.namespace.as_deref().zip(namespace).is_some_and(|(wanted, own)| wanted != own);
+        if is_elsewhere && self.inventory.scope.is_none() {
             return;
         }
         let is_known = is_known(&kind, object["apiVersion"].as_str());
         let has_spec_to_check =
             Kind::named(&kind).is_some() || matches!(&*kind, "Service" | "HorizontalPodAutoscaler" | "ScaledObject");
         // What has been stored has passed the API server.
-        if is_known && has_spec_to_check && object["metadata"]["uid"].is_null() {
+        if is_known && has_spec_to_check && !is_elsewhere && object["metadata"]["uid"].is_null() {
             let title = format!("{kind} {}", object["metadata"]["name"].as_str().unwrap_or_default());
             for fault in spelling::faults(&object) {
                 self.inventory.notes.push(format!("{origin}: {title}: {fault}"));
@@ -157,9 +171,10 @@ impl Reader {
             let [namespace, name] = ["namespace", "name"].map(|field| object["metadata"][field].as_str());
             let namespace = namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
             let message = format!("{kind} {namespace}{}: {fault}", name.unwrap_or("with no name"));
+            self.inventory.starts.is_partial |= kind == "StartLog";
             // A bad autoscaler gets only a note. Its minimum has been read by now, and the wake depends on nothing else
             // in it.
-            if kind == "HorizontalPodAutoscaler" {
+            if is_elsewhere || matches!(&*kind, "HorizontalPodAutoscaler" | "StartLog") {
                 return self.inventory.notes.push(format!("{origin}: {message}. It is left out."));
             }
             self.refuse(Problem { origin: origin.into(), message });
@@ -227,11 +242,7 @@ impl Reader {
 
     fn take(&mut self, origin: &str, kind: &str, mut metadata: ObjectMeta, object: &mut Value) -> Result<(), String> {
         let is_namespaced = KINDS.iter().any(|&(_, known, _, is_namespaced)| known == kind && is_namespaced);
-        if let Some(wanted) = self.namespace.as_ref().filter(|_| is_namespaced)
-            && metadata.namespace.get_or_insert_with(|| wanted.clone()) != wanted
-        {
-            return Ok(());
-        }
+        metadata.namespace = metadata.namespace.or(self.namespace.clone().filter(|_| is_namespaced));
         let (namespace, name) = key(&metadata);
         refuse_template("metadata.name", &name)?;
         if name.is_empty() {
@@ -248,7 +259,11 @@ impl Reader {
             (Some(kind), _) => match owner(&metadata).filter(|_| kind != Kind::Pod) {
                 Some(owner) => drop(self.owners.insert((kind, namespace, name), owner)),
                 None => {
+                    let stored = metadata.clone();
                     let workload = Workload::read(kind, metadata, object)?;
+                    if kind == Kind::Pod && stored.creation_timestamp.is_some() {
+                        self.inventory.starts.add_pod(&Pod { metadata: stored, ..workload.pod.clone() });
+                    }
                     let lender = &object["spec"]["workloadRef"];
                     if let Some(lent_by) = lender["name"].as_str().filter(|_| kind == Kind::Rollout) {
                         let lender_kind = lender["kind"].as_str().and_then(Kind::named).unwrap_or(Kind::Deployment);
@@ -271,6 +286,9 @@ impl Reader {
             (_, "Namespace") => drop(self.inventory.namespaces.insert(name, metadata.labels.unwrap_or_default())),
             (_, "LimitRange") => drop(self.limit_ranges.insert((namespace, name), typed(object, "spec.limits")?)),
             (_, "ResourceQuota") => drop(self.inventory.quotas.insert((namespace, name), typed(object, "spec")?)),
+            (_, "PersistentVolume") => self.inventory.volumes.add_volume(name, typed(object, "spec")?),
+            (_, "PersistentVolumeClaim") => self.inventory.volumes.add_claim((namespace, name), typed(object, "spec")?),
+            (_, "StartLog") => self.start_logs.push((namespace, typed(object, "spec")?)),
             (_, "RuntimeClass") => {
                 self.admission.runtime_classes.insert(name, (typed(object, "overhead")?, typed(object, "scheduling")?));
             }
@@ -304,8 +322,12 @@ impl Reader {
             }
             _ => {
                 let containers: Vec<ContainerMetrics> = typed(object, "containers")?;
-                let bytes = containers.iter().filter_map(|own| amount(Some(&own.usage), "memory")).map(Amount::units);
-                self.inventory.usage.insert((namespace, name), bytes.fold(0, u64::saturating_add));
+                let sum = |resource: &str, of: fn(Amount) -> u64| {
+                    let amounts = containers.iter().filter_map(|own| amount(Some(&own.usage), resource));
+                    amounts.map(of).reduce(u64::saturating_add)
+                };
+                self.loads.extend(sum("cpu", Amount::millis).map(|cpu| ((namespace.clone(), name.clone()), cpu)));
+                self.inventory.usage.insert((namespace, name), sum("memory", Amount::units).unwrap_or(0));
             }
         }
         Ok(())

@@ -11,7 +11,9 @@ use serde_json::Value;
 
 use super::history::Observed;
 use super::makers::knative_replicas;
+use super::replica::Replica;
 use super::scalers::{is_downscaled, original_replicas};
+use super::volumes;
 use crate::cron::Schedule;
 use crate::manifest::typed;
 
@@ -71,7 +73,7 @@ pub struct Workload {
     /// Its own count, or at zero the one before its sleep. A DaemonSet has one for each node of the input that takes it.
     pub replicas: u32,
     /// Once downscalers and autoscalers have had their say.
-    pub(crate) awake_replicas: u32,
+    pub awake_replicas: u32,
     /// It starts no pod: it is a Helm test, is suspended or has ended, or only lends its template to a Rollout.
     pub(crate) is_left_out: bool,
     /// That of a CronJob, or why it can't be read.
@@ -84,6 +86,14 @@ pub struct Workload {
     pub(crate) stated_cost: Option<Millis>,
     /// From its running pods.
     pub(crate) observed: Option<Observed>,
+    /// Its pods in the input, by their ordinals where they have any.
+    pub(crate) live: Vec<Replica>,
+    /// The names of a StatefulSet's `volumeClaimTemplates`.
+    pub(super) claim_templates: Vec<String>,
+    /// The rule of a LimitRange that keeps its pods from being created.
+    pub(crate) refusal: Option<String>,
+    /// It comes from a cluster.
+    pub(crate) is_stored: bool,
     pub is_asleep: bool,
     /// The input has only its pods.
     pub is_implied: bool,
@@ -158,7 +168,12 @@ impl Workload {
         let has_ended = kind == Kind::Job && !object["status"]["completionTime"].is_null();
         let deadline =
             typed::<Option<u32>>(object, "spec.progressDeadlineSeconds")?.unwrap_or(USUAL_PROGRESS_DEADLINE_SECONDS);
+        let claim_templates = object["spec"]["volumeClaimTemplates"].as_array().into_iter().flatten();
         Ok(Self {
+            claim_templates: claim_templates.filter_map(|own| Some(own["metadata"]["name"].as_str()?.into())).collect(),
+            live: Vec::new(),
+            refusal: None,
+            is_stored: metadata.uid.is_some(),
             progress_deadline: matches!(kind, Kind::Deployment | Kind::Rollout)
                 .then_some(Millis::from(deadline) * SECOND),
             kind,
@@ -185,6 +200,19 @@ impl Workload {
     pub fn spec(&self) -> &PodSpec {
         static EMPTY: LazyLock<PodSpec> = LazyLock::new(PodSpec::default);
         self.pod.spec.as_ref().unwrap_or(&EMPTY)
+    }
+
+    /// The names of one replica's PersistentVolumeClaims.
+    pub(crate) fn claims(&self, replica: usize) -> Vec<String> {
+        let own = self.claim_templates.iter().map(|template| format!("{template}-{}-{replica}", self.name));
+        let of_live = self.live.get(replica).map(|live| live.claims.clone()).filter(|claims| !claims.is_empty());
+        of_live.unwrap_or_else(|| volumes::claims(self.spec()).into_iter().chain(own).collect())
+    }
+
+    /// The CPU that a Ready replica uses, where that has been measured.
+    pub(crate) fn serving_millicores(&self) -> Option<u64> {
+        let measured = self.live.iter().filter_map(|own| own.millicores);
+        measured.clone().sum::<u64>().checked_div(measured.count() as u64)
     }
 
     pub fn title(&self) -> String {

@@ -3,7 +3,7 @@
 
 use rampmeter_api::quantity::Amount;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 /// Maps of text, in which people leave numbers and booleans unquoted.
 const TEXT_MAPS: [&str; 4] = ["labels", "annotations", "nodeSelector", "matchLabels"];
@@ -23,7 +23,9 @@ const QUANTITY_MAPS: [&str; 14] = [
     "usage",
     "allocatedResources",
 ];
-const COUNTS: [&str; 14] = [
+const COUNTS: [&str; 16] = [
+    "containerPort",
+    "hostPort",
     "minReplicas",
     "maxReplicas",
     "minReplicaCount",
@@ -39,14 +41,11 @@ const COUNTS: [&str; 14] = [
     "successThreshold",
     "timeoutSeconds",
 ];
-const UNUSED: [&str; 16] = [
+const UNUSED: [&str; 13] = [
     "managedFields",
-    "creationTimestamp",
     "env",
     "envFrom",
     "command",
-    "ports",
-    "volumes",
     "volumeMounts",
     "volumeClaimTemplates",
     "securityContext",
@@ -82,6 +81,35 @@ fn quantities(map: &mut Map<String, Value>) -> Result<(), String> {
     Ok(())
 }
 
+/// Of ports and volumes, it keeps only what can tie a pod to a node.
+fn is_used(key: &str, value: &mut Value) -> bool {
+    let is_number =
+        |value: &Value| value.is_u64() || value.as_str().is_some_and(|text| text.trim().parse::<u16>().is_ok());
+    match (key, value) {
+        ("ports", Value::Array(ports)) => {
+            ports.retain(|port| {
+                is_number(&port["containerPort"]) && (port["hostPort"].is_null() || is_number(&port["hostPort"]))
+            });
+            true
+        }
+        ("volumes", Value::Array(volumes)) => {
+            let claim = |own: &Value| {
+                Some(
+                    json!({"persistentVolumeClaim": {"claimName": own["persistentVolumeClaim"]["claimName"].as_str()?}}),
+                )
+            };
+            *volumes = volumes
+                .iter()
+                .filter_map(|own| claim(own).or_else(|| Some(json!({"name": own["name"].as_str()?}))))
+                .collect();
+            true
+        }
+        ("ports" | "volumes", _) => false,
+        ("creationTimestamp", value) => value.as_str().is_some_and(|text| text.parse::<jiff::Timestamp>().is_ok()),
+        (key, _) => !UNUSED.contains(&key),
+    }
+}
+
 /// An error begins with the path from `value` to the fault.
 fn tidy(key: &str, value: &mut Value) -> Result<(), String> {
     match value {
@@ -94,7 +122,7 @@ fn tidy(key: &str, value: &mut Value) -> Result<(), String> {
             if QUANTITY_MAPS.contains(&key) && !map.contains_key("podFixed") {
                 return quantities(map);
             }
-            map.retain(|key, _| !UNUSED.contains(&key.as_str()));
+            map.retain(|key, value| is_used(key, value));
             // The value of an autoscaler's policy is a number. Any other is text or a quantity.
             let is_policy = map.contains_key("periodSeconds");
             map.iter_mut().try_for_each(|(key, value)| {

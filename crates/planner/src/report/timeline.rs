@@ -1,4 +1,4 @@
-//! What each pod did when, a row a pod and a block a node. The slowest node comes first.
+//! What each pod did when, a row a pod and a block a node. The slowest node comes first, and on it the slowest pod.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -65,7 +65,7 @@ impl Timeline {
             if !blocks.is_empty() && (rows > MOST_ROWS || spans > MOST_SPANS) {
                 break;
             }
-            traces.sort_by_key(ready);
+            traces.sort_by_key(|trace| Reverse(ready(trace)));
             let names = traces.iter().filter(|_| is_named).map(|trace| pod_name(trace));
             blocks.push(Block {
                 node: node_name(node),

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use rampmeter_api::names::{ENABLED, PACING};
 use rampmeter_core::duration::text;
+use rampmeter_core::rescue::Cause;
 use rampmeter_core::{Millis, Reason, SECOND, Went};
 
-use super::history::{Recorded, label};
+use super::choice::label;
 use super::summary::{Awaited, Summary, stages};
 use super::{Wake, replay};
 use crate::advise;
+use crate::inventory::starts::Recorded;
 use crate::words::{count, some_of};
 
 /// A wait gets advice if it is at least this long, and at least this part of the wake.
@@ -23,7 +25,8 @@ const MOST_ON_WORKLOADS: usize = 5;
 fn switch_on(wake: &Wake) -> Option<String> {
     let is_off =
         |own: &&Recorded| !own.start.pacing.can_hold() && label(wake.inventory, &own.namespace) != Some(ENABLED);
-    let restarted = wake.starts().filter(is_off).filter(|own| own.restarts() > 0);
+    let restarted =
+        wake.starts().filter(is_off).filter(|own| wake.services.cause_of_restart(own) == Some(Cause::Probe));
     let namespaces = Vec::from_iter(restarted.map(|own| own.namespace.as_str()).collect::<BTreeSet<_>>());
     let helps = wake
         .replay
@@ -31,7 +34,7 @@ fn switch_on(wake: &Wake) -> Option<String> {
         .is_none_or(|replay| replay.outcome.restarts() < wake.starts().map(Recorded::restarts).sum());
     (helps && !namespaces.is_empty()).then(|| {
         let label = format!("kubectl label --overwrite namespace {} {PACING}={ENABLED}", namespaces.join(" "));
-        format!("Unpaced pods restarted. If their probes killed them, pace them: `{label}`.")
+        format!("Probes killed unpaced pods. Pace them: `{label}`.")
     })
 }
 
@@ -78,13 +81,13 @@ fn long_waits(wake: &Wake) -> Vec<String> {
 
 fn on_workloads(wake: &Wake) -> Vec<String> {
     let Some(burst) = wake.bursts.iter().max_by_key(|burst| burst.len()) else { return Vec::new() };
-    let advice = advise(&replay::scenario(burst, wake.inventory, &wake.costs).0, &[]);
+    let advice = advise(&replay::scenario(burst, wake.inventory, &wake.services).0, &[]);
     advice.into_iter().take(MOST_ON_WORKLOADS).map(|own| own.message).collect()
 }
 
 fn on_cpu(wake: &Wake, summary: &Summary) -> Option<String> {
-    let (took, floor) = (summary.all_ready_seconds?, summary.floor_seconds?);
-    let is_cpu_bound = took as f64 <= floor as f64 * NEAR_FLOOR;
+    let (took, floor) = (summary.all_ready_seconds?, summary.floor_seconds);
+    let is_cpu_bound = floor.is_some_and(|floor| took as f64 <= floor as f64 * NEAR_FLOOR);
     if took * SECOND < LONG.0 {
         return None;
     }

@@ -6,9 +6,9 @@ use rampmeter_api::start_log::{PodStart, Seconds};
 use rampmeter_core::Millis;
 use rampmeter_sim::{Activity, Trace};
 
-use super::history::Recorded;
 use super::words::time;
 use super::{Summary, Wake, between, millis};
+use crate::inventory::starts::Recorded;
 use crate::report::{Axis, Page, Section};
 use crate::{Outcome, Strategy};
 
@@ -45,6 +45,7 @@ impl Wake<'_> {
                 node: nodes.binary_search(&&own.start.node).unwrap_or(0),
                 ready_at: own.start.ready.map(on_axis),
                 restarts: own.restarts() as u32,
+                took: 0,
                 timeline: timeline(&own.start).into_iter().map(|(time, activity)| (on_axis(time), activity)).collect(),
             }
         };
@@ -53,12 +54,13 @@ impl Wake<'_> {
         let ended = last_change.unwrap_or(0);
         let axis = || Axis::up_to(ended.max(self.replay.iter().filter_map(|own| own.outcome.all_ready()).sum()));
         let (strategy, learned, cpu_changes) = (Strategy::Unpaced, Vec::new(), Vec::new());
-        let outcome = Outcome { strategy, ended: axis().end, writes: 0, learned, traces, cpu_changes };
+        let outcome =
+            Outcome { strategy, ended: axis().end, writes: 0, restarts_of_others: 0, learned, traces, cpu_changes };
 
         let [all_ready, mean] =
             [summary.all_ready_seconds, summary.mean_ready_seconds].map(|own| own.map_or("-".into(), time));
         let node_name = |node: usize| nodes[node].clone().unwrap_or_else(|| "no node".into());
-        let pod_name = |trace: &Trace| starts[trace.number as usize].start.pod.clone();
+        let pod_name = |trace: &Trace| starts[trace.number as usize].full_name();
         let measured = Section {
             figures: [all_ready, mean, summary.restarts.to_string()],
             ..Section::new("measured", &outcome, axis(), &node_name, &pod_name)

@@ -8,10 +8,10 @@ use rampmeter_core::{MINUTE, Millis, Requests, SECOND};
 use rampmeter_sim::{Activity, Placed, Trace};
 
 use super::between;
-use super::costs::{Basis, Costs};
-use super::history::Recorded;
+use super::services::{NO_GUESS, Services};
+use crate::inventory::starts::Recorded;
 use crate::service::Service;
-use crate::{Assumptions, Event, Inventory, Machine, Outcome, Run, Scenario, Source, Start, Strategy, simulate};
+use crate::{Event, Inventory, Machine, Outcome, Run, Scenario, Strategy, simulate};
 
 const HORIZON: Millis = 6 * 60 * MINUTE;
 /// Stands in for the patience of a pod that no probe kills.
@@ -22,7 +22,7 @@ pub(super) struct Replay {
     pub outcome: Outcome,
     /// The names of the scenario's pods.
     pods: Vec<String>,
-    /// The workloads that never became Ready, and so showed no cost.
+    /// The workloads whose cost is not known.
     pub guessed: Vec<String>,
 }
 
@@ -43,14 +43,14 @@ fn without_replaced(burst: &[Recorded]) -> Vec<&Recorded> {
 }
 
 /// Each of these pods is created when it really was, on the node that it really got.
-pub(super) fn scenario(burst: &[Recorded], inventory: &Inventory, costs: &Costs) -> (Scenario, Vec<String>) {
+pub(super) fn scenario(burst: &[Recorded], inventory: &Inventory, known: &Services) -> (Scenario, Vec<String>) {
     let mut scenario = Scenario::empty(Event::Wake, Vec::new(), inventory);
     let (mut nodes, mut services, mut names) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
     for own in without_replaced(burst) {
         let (Some(node), Some(millicores)) = (&own.start.node, own.millicores()) else { continue };
         let is_paced = own.start.pacing != Pacing::None;
         let service = *services.entry((own.workload(), is_paced)).or_insert_with(|| {
-            scenario.services.push(service(own, is_paced, inventory, costs)?);
+            scenario.services.push(service(own, is_paced, inventory, known)?);
             scenario.namespaces.insert(own.namespace.as_str().into(), inventory.namespace_labels(&own.namespace));
             Some(scenario.services.len() - 1)
         });
@@ -66,23 +66,18 @@ pub(super) fn scenario(burst: &[Recorded], inventory: &Inventory, costs: &Costs)
     (scenario, names)
 }
 
-fn service(own: &Recorded, is_paced: bool, inventory: &Inventory, costs: &Costs) -> Option<Service> {
-    let mut workload = costs.workload(own)?.clone();
+fn service(own: &Recorded, is_paced: bool, inventory: &Inventory, known: &Services) -> Option<Service> {
+    let mut workload = known.workload(own)?.clone();
     // When each pod came is on record.
     workload.is_ordered = false;
     if !is_paced {
         workload.pod.metadata.labels.get_or_insert_default().insert(PACING.into(), DISABLED.into());
     }
-    let (labels, assumed) =
-        (inventory.namespace_labels(&own.namespace), Assumptions { startup_cpu: 0, hides_costs: false });
-    let mut service = Service::of(&workload, inventory, &labels, &assumed)?;
-    let cost = costs.get(own);
-    if cost.is_none_or(|cost| cost.basis == Basis::WallTime) {
+    let mut service = Service::of(&workload, inventory, &inventory.namespace_labels(&own.namespace), &NO_GUESS)?;
+    if service.source.is_guess() {
         let limit = service.pod.share.limit_millicores.unwrap_or(1000).min(1000);
         let fitting = service.probes.patience().unwrap_or(NOMINAL_PATIENCE) / 2 * limit / 1000;
-        let guess = || costs.usual().map_or(fitting, |usual| usual.min(fitting));
-        (service.start, service.source) =
-            (Start::of_one_thread(cost.map_or_else(guess, |cost| cost.cpu).max(1)), Source::Guess);
+        service.start.cpu = known.usual_cost().map_or(fitting, |usual| usual.min(fitting)).max(service.least).max(1);
     }
     Some(service)
 }
@@ -95,11 +90,11 @@ fn time_held(trace: &Trace, ended: Millis) -> Millis {
 
 impl Replay {
     /// Of the burst with the most observed pods. `None` if there are none.
-    pub fn of(bursts: &[Vec<Recorded>], inventory: &Inventory, costs: &Costs) -> Option<Self> {
+    pub fn of(bursts: &[Vec<Recorded>], inventory: &Inventory, known: &Services) -> Option<Self> {
         let observed = |burst: &&Vec<Recorded>| burst.iter().filter(|own| own.start.pacing == Pacing::Observed).count();
         let burst = bursts.iter().filter(|burst| observed(burst) > 0).max_by_key(observed)?;
-        let (scenario, pods) = scenario(burst, inventory, costs);
-        let mut guessed: Vec<_> = burst.iter().filter(|own| costs.get(own).is_none()).map(Recorded::workload).collect();
+        let (scenario, pods) = scenario(burst, inventory, known);
+        let mut guessed: Vec<_> = burst.iter().filter(|own| known.is_guess(own)).map(Recorded::workload).collect();
         guessed.sort();
         guessed.dedup();
         let run = Run { strategy: Strategy::Rampmeter, horizon: HORIZON, seed: 1, keeps_timelines: true };

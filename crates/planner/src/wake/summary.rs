@@ -4,15 +4,18 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use rampmeter_api::start_log::{PodStart, Seconds};
+use rampmeter_api::names::ENABLED;
+use rampmeter_api::start_log::{Pacing, PodStart, Seconds};
+use rampmeter_core::rescue::Cause;
 use rampmeter_core::{Millis, Reason, SECOND};
 use serde::Serialize;
 
-use super::costs::Basis;
-use super::history::Recorded;
+use super::choice::{KnownWake, label};
 use super::replay::Replay;
 use super::{Wake, advice, millis, words};
 use crate::duration::seconds;
+use crate::inventory::starts::Recorded;
+use crate::{Inventory, Source};
 
 /// How many of the longest waits and the costliest starts are told.
 const TOP: usize = 5;
@@ -47,13 +50,27 @@ pub struct CostlyStart {
     pub workload: String,
     pub pods: usize,
     pub startup_cpu_seconds: f64,
-    pub source: Basis,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ending {
+    Probe,
+    Memory,
+    Exit,
+    Signal,
+    Unknown,
 }
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Restarted {
     pub pod: String,
     pub restarts: u64,
+    /// Both of its last failed run. A status keeps no earlier one.
+    pub cause: Ending,
+    pub exit_code: Option<i32>,
 }
 
 #[derive(Debug, Serialize)]
@@ -88,6 +105,7 @@ pub struct Summary {
     pub verdict: String,
     pub began: Option<Timestamp>,
     pub wakes: usize,
+    pub known_wakes: Vec<KnownWake>,
     pub nodes: usize,
     pub pods: usize,
     pub ready_pods: usize,
@@ -97,6 +115,8 @@ pub struct Summary {
     pub last_ready_seconds: Option<u64>,
     pub mean_ready_seconds: Option<u64>,
     pub floor_seconds: Option<u64>,
+    /// Otherwise the floor leaves out the starts whose cost is not known.
+    pub all_costs_known: bool,
     pub restarts: u64,
     pub restarted: Vec<Restarted>,
     pub longest_waits: Vec<Wait>,
@@ -134,6 +154,20 @@ fn wait(own: &Recorded, now: Timestamp) -> Option<Wait> {
     (waited >= NOTABLE).then(|| Wait { pod, node, waited_seconds: seconds(waited), mostly_for, reason })
 }
 
+/// Why nothing held it, to follow "because". `None` if it was paced.
+fn unpaced_because(own: &Recorded, inventory: &Inventory) -> Option<&'static str> {
+    Some(match own.start.pacing {
+        Pacing::Waiter | Pacing::Gate | Pacing::Cheap => return None,
+        Pacing::Observed => "their namespace was only observed",
+        _ if own.has_opted_out => "they have opted out",
+        _ if own.start.workload.starts_with("DaemonSet/") => "they belong to their nodes",
+        _ if label(inventory, &own.namespace) == Some(ENABLED) => {
+            "they are exempt, or were created while pacing was off (`rampmeter why` tells which)"
+        }
+        _ => "their namespace has not opted in",
+    })
+}
+
 fn with_pacing(replay: &Replay) -> WithPacing {
     let holds = replay.holds().filter(|&(_, time)| time >= NOTABLE);
     let mut holds: Vec<_> = holds.map(|(pod, time)| Hold { pod: pod.into(), held_seconds: seconds(time) }).collect();
@@ -153,36 +187,49 @@ impl Wake<'_> {
     pub(super) fn costly_starts(&self) -> Vec<CostlyStart> {
         let mut workloads = BTreeMap::new();
         for own in self.starts().filter(|own| own.start.ended.is_none()) {
-            self.costs
-                .get(own)
-                .into_iter()
-                .for_each(|cost| workloads.entry(own.workload()).or_insert((cost, 0)).1 += 1);
+            if let Some(cost) = self.services.cost(own) {
+                workloads.entry(own.workload()).or_insert((cost, 0)).1 += 1;
+            }
         }
-        let mut workloads: Vec<_> = workloads.into_iter().filter(|(_, (cost, _))| cost.cpu > 0).collect();
-        workloads.sort_by_key(|(_, (cost, _))| Reverse(cost.cpu));
-        let costly = workloads.into_iter().map(|(workload, (cost, pods))| CostlyStart {
+        let mut workloads: Vec<_> = workloads.into_iter().filter(|(_, ((cpu, _), _))| *cpu > 0).collect();
+        workloads.sort_by_key(|(_, ((cpu, _), _))| Reverse(*cpu));
+        let costly = workloads.into_iter().map(|(workload, ((cpu, source), pods))| CostlyStart {
             workload,
             pods,
-            startup_cpu_seconds: cost.cpu as f64 / SECOND as f64,
-            source: cost.basis,
+            startup_cpu_seconds: cpu as f64 / SECOND as f64,
+            source,
         });
         costly.collect()
+    }
+
+    fn restarted(&self, own: &Recorded) -> Restarted {
+        let cause = match self.services.cause_of_restart(own) {
+            Some(Cause::Probe) => Ending::Probe,
+            Some(Cause::OutOfMemory) => Ending::Memory,
+            Some(Cause::Exit(_)) => Ending::Exit,
+            Some(Cause::Signal(_)) => Ending::Signal,
+            None => Ending::Unknown,
+        };
+        let exit_code = own.start.failure.as_ref().map(|run| run.exit_code);
+        Restarted { pod: own.full_name(), restarts: own.restarts(), cause, exit_code }
     }
 
     pub fn summary(&self) -> Summary {
         let ready: Vec<_> = self.starts().filter_map(|own| own.start.ready).map(millis).collect();
         let not_ready: Vec<_> = self.starts().filter(|own| own.is_unfinished()).map(Recorded::full_name).collect();
-        let restarted = self.starts().map(|own| Restarted { pod: own.full_name(), restarts: own.restarts() });
-        let mut restarted: Vec<_> = restarted.filter(|own| own.restarts > 0).collect();
+        let mut restarted: Vec<_> =
+            self.starts().filter(|own| own.restarts() > 0).map(|own| self.restarted(own)).collect();
         restarted.sort_by_key(|own| Reverse(own.restarts));
         let mut longest_waits: Vec<_> = self.starts().filter_map(|own| wait(own, self.now)).collect();
         longest_waits.sort_by_key(|wait| Reverse(wait.waited_seconds));
         longest_waits.truncate(TOP);
         let unpaced =
-            |own: &Recorded| Some(Unpaced { pod: own.full_name(), cause: own.unpaced_because(self.inventory)? });
+            |own: &Recorded| Some(Unpaced { pod: own.full_name(), cause: unpaced_because(own, self.inventory)? });
         let mut summary = Summary {
             began: self.starts().next().map(|own| own.start.began),
             wakes: self.bursts.len(),
+            known_wakes: self.known.clone(),
+            all_costs_known: self.knows_all_costs(),
             nodes: self.starts().filter_map(|own| own.start.node.as_ref()).collect::<BTreeSet<_>>().len(),
             pods: self.starts().count(),
             ready_pods: ready.len(),

@@ -1,7 +1,8 @@
-use rampmeter_api::start_log::{Failure, Pacing, PodStart, StartLog, StartLogSpec};
+use rampmeter_api::start_log::{Failure, Pacing, PodStart};
 use rampmeter_core::Reason;
 use serde_json::json;
 
+use super::summary::Ending;
 use super::*;
 use crate::Reader;
 
@@ -12,7 +13,7 @@ fn at(second: i64) -> Timestamp {
 }
 
 /// The Deployment `web` is asleep. Its starts need 2 s of CPU, and are killed after 15 s.
-fn inventory(pacing: &str) -> Inventory {
+fn inventory(pacing: &str, log: serde_json::Value) -> Inventory {
     let mut reader = Reader::new(None);
     let app = json!({"name": "app", "startupProbe": {"periodSeconds": 1, "failureThreshold": 15}});
     let template =
@@ -23,6 +24,7 @@ fn inventory(pacing: &str) -> Inventory {
         "",
         json!({"kind": "Namespace", "metadata": {"name": "shop", "labels": {"rampmeter.dev/pacing": pacing}}}),
     );
+    reader.add("", json!({"kind": "StartLog", "metadata": {"namespace": "shop", "name": "rampmeter"}, "spec": log}));
     reader.finish(|_| {})
 }
 
@@ -49,11 +51,8 @@ fn herd(began: i64, pods: Seconds) -> Vec<PodStart> {
 }
 
 fn look<T>(starts: Vec<PodStart>, pacing: &str, since: Option<i64>, at_it: impl Fn(&Wake) -> T) -> T {
-    let (mut history, mut log) =
-        (History::default(), StartLog::new("rampmeter", StartLogSpec { starts, incomplete_until: None }));
-    log.metadata.namespace = Some("shop".into());
-    history.add_log(log);
-    at_it(&Wake::of(history, &inventory(pacing), since.map(at), at(30 * HOUR)))
+    let choice = since.map_or(Choice::Last, |time| Choice::Since(at(time)));
+    at_it(&Wake::of(&inventory(pacing, json!({"starts": starts})), choice, at(30 * HOUR)).unwrap())
 }
 
 fn summary(starts: Vec<PodStart>, since: Option<i64>) -> Summary {
@@ -87,10 +86,48 @@ fn the_longest_wait_is_named_with_its_cause_and_its_remedy() {
 }
 
 #[test]
-fn a_cost_that_is_not_on_record_is_estimated_from_the_cpu_that_was_there() {
-    let together =
-        |turn| PodStart { workload: "Deployment/gone".into(), launched: Some(3), ready: Some(15), ..paced(0, turn) };
-    assert_eq!(summary((0..4).map(together).collect(), None).costliest_starts[0].startup_cpu_seconds, 3.0);
+fn wall_time_is_neither_shown_nor_summed_as_a_cost() {
+    let database = PodStart { workload: "StatefulSet/db".into(), pod: "db-0".into(), ready: Some(38), ..paced(0, 0) };
+    let summary = summary([herd(0, 3), vec![database]].concat(), None);
+    assert_eq!(Vec::from_iter(summary.costliest_starts.iter().map(|own| &*own.workload)), ["Deployment shop/web"]);
+    assert!(summary.floor_seconds == Some(6) && summary.verdict.contains("at least"), "{summary:?}");
+}
+
+fn failed(began: i64, turn: Seconds, run: Seconds, exit_code: i32, reason: &str) -> PodStart {
+    let failure = Some(Failure { from: 3, until: 3 + run, exit_code, reason: Some(reason.into()) });
+    PodStart { restarts: Some(2), failure, relaunched: Some(30), ready: Some(33), ..paced(began, turn) }
+}
+
+#[test]
+fn a_later_stampede_is_shown_however_small_and_no_later_restart_is_passed_over() {
+    let stampede: Vec<_> = (0..3).map(|turn| failed(25 * HOUR, turn, 15, 137, "Error")).collect();
+    let starts =
+        [herd(24 * HOUR, 20), stampede, vec![failed(26 * HOUR, 0, 2, 1, "Error")], herd(27 * HOUR, 1)].concat();
+    let inventory = inventory("enabled", json!({"starts": starts}));
+    let of = |choice| Wake::of(&inventory, choice, at(30 * HOUR)).map(|wake| wake.summary());
+    let last = of(Choice::Last).unwrap();
+    assert_eq!((last.began, last.restarts), (Some(at(25 * HOUR)), 6));
+    assert!(last.verdict.ends_with("There were restarts later: --wake 2 had 2."), "{}", last.verdict);
+    let known: Vec<_> = last.known_wakes.iter().map(|own| (own.number, own.pods, own.shown)).collect();
+    assert_eq!(known, [(1, 1, false), (2, 1, false), (3, 3, true), (4, 20, false)]);
+    assert_eq!(of(Choice::Number(4)).unwrap().pods, 20);
+    assert_eq!(of(Choice::Number(5)).unwrap_err().to_string(), "there is no wake 5: 4 are on record");
+}
+
+#[test]
+fn each_restart_has_its_cause() {
+    let ends = [(15, 137, "Error"), (15, 137, "OOMKilled"), (4, 1, "Error"), (4, 137, "Error")];
+    let starts = (0..).zip(ends).map(|(turn, (run, code, reason))| failed(0, turn, run, code, reason));
+    let causes: Vec<_> = summary(starts.collect(), None).restarted.iter().map(|own| own.cause).collect();
+    assert_eq!(causes, [Ending::Probe, Ending::Memory, Ending::Exit, Ending::Signal]);
+}
+
+#[test]
+fn a_wake_is_incomplete_if_a_start_just_before_it_was_dropped_or_a_log_is_unreadable() {
+    let is_incomplete =
+        |log| Wake::of(&inventory("enabled", log), Choice::Last, at(HOUR)).unwrap().summary().incomplete;
+    let dropped_until = |second| json!({"starts": herd(0, 5), "incompleteUntil": at(second)});
+    assert_eq!([dropped_until(-1), dropped_until(-HOUR), json!({"starts": 7})].map(is_incomplete), [true, false, true]);
 }
 
 #[test]
@@ -115,6 +152,8 @@ fn an_observed_stampede_is_replayed_with_pacing() {
     assert!((40..60).contains(&paced.all_ready_seconds.unwrap()) && paced.holds.len() > 10, "{paced:?}");
     assert!(summary.advice[0].contains("namespace shop rampmeter.dev/pacing=enabled"));
     assert!(page.contains("class=\"Wasted\" d=") && page.contains("class=\"Held\" d=") && !page.contains("<b>web"));
+    let row = |turn: u32| page.rfind(&format!("shop/&#60;b&#62;web-{turn}<")).unwrap();
+    assert!(row(19) < row(0), "the slowest comes first");
 }
 
 #[test]

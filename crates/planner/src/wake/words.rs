@@ -7,9 +7,12 @@ use rampmeter_core::duration::{text, to_a_tenth};
 use rampmeter_core::{Millis, Reason, SECOND};
 
 use super::between;
-use super::costs::Basis;
-use super::summary::{Awaited, CostlyStart, Summary, Wait, WithPacing};
+use super::choice::KnownWake;
+use super::summary::{Awaited, CostlyStart, Ending, Restarted, Summary, Wait, WithPacing};
+use crate::Source;
 use crate::words::{count, some_of};
+
+const MOST_WAKES_LISTED: usize = 8;
 
 pub(super) fn time(seconds: u64) -> String {
     text(seconds * SECOND)
@@ -38,9 +41,11 @@ pub(super) fn verdict(summary: &Summary) -> String {
         None => format!("None has become Ready, with {restarts} so far."),
     }];
     let needed = |floor| format!("the {} that the busiest node's CPU needs for its starts", time(floor));
-    sentences.extend(summary.floor_seconds.map(|floor| match summary.all_ready_seconds {
-        Some(took) => format!("That is {:.2} times the floor: {}.", took as f64 / floor as f64, needed(floor)),
-        None => format!("The floor is at least {}.", needed(floor)),
+    sentences.extend(summary.floor_seconds.map(|floor| {
+        match summary.all_ready_seconds.filter(|_| summary.all_costs_known) {
+            Some(took) => format!("That is {:.2} times the floor: {}.", took as f64 / floor as f64, needed(floor)),
+            None => format!("The floor is at least {}.", needed(floor)),
+        }
     }));
     sentences.extend(summary.mean_ready_seconds.map(|mean| format!("On average a pod took {}.", time(mean))));
     if let deleted @ 1.. = summary.pods - ready - summary.not_ready.len() {
@@ -52,7 +57,43 @@ pub(super) fn verdict(summary: &Summary) -> String {
     if summary.incomplete {
         sentences.push("Some starts of that time may no longer be on record.".into());
     }
+    let later = summary.known_wakes.iter().take_while(|own| !own.shown).filter(|own| own.restarts > 0);
+    let later: Vec<_> = later.map(|own| format!("--wake {} had {}", own.number, own.restarts)).collect();
+    if !later.is_empty() {
+        sentences.push(format!("There were restarts later: {}.", some_of(&later)));
+    }
     sentences.join(" ")
+}
+
+fn known_wakes(wakes: &[KnownWake]) -> Vec<String> {
+    let line = |own: &KnownWake| {
+        let (began, this) = (own.began.strftime("%Y-%m-%d %H:%M:%S"), if own.shown { " (shown)" } else { "" });
+        format!("--wake {}: {began} UTC, {}, {}{this}.", own.number, count(own.pods, "pod"), restarts(own.restarts))
+    };
+    let listed = wakes.iter().filter(|own| own.number <= MOST_WAKES_LISTED || own.shown).take(MOST_WAKES_LISTED + 1);
+    let mut lines: Vec<_> = listed.map(line).collect();
+    let more = wakes.len() - lines.len();
+    lines.extend((more > 0).then(|| format!("And {more} more, which -o json lists.")));
+    if wakes.iter().all(|own| own.shown) { Vec::new() } else { lines }
+}
+
+fn restarted(pods: &[Restarted]) -> Vec<String> {
+    let mut causes = BTreeMap::<_, Vec<_>>::new();
+    for own in pods {
+        let code = own.exit_code.filter(|_| matches!(own.cause, Ending::Exit | Ending::Signal));
+        causes.entry((own.cause, code)).or_default().push(format!("{} ({})", own.pod, own.restarts));
+    }
+    let line = |((cause, code), pods): ((Ending, Option<i32>), Vec<String>)| {
+        let cause = match cause {
+            Ending::Probe => "Killed by a probe",
+            Ending::Memory => "Out of memory",
+            Ending::Exit => "The app exited by itself",
+            Ending::Signal => "Ended by a signal, when no probe was due",
+            Ending::Unknown => "For a cause that is no longer on record",
+        };
+        format!("{cause}{}: {}.", code.map(|code| format!(", with code {code}")).unwrap_or_default(), some_of(&pods))
+    };
+    causes.into_iter().map(line).collect()
 }
 
 fn wait(wait: &Wait) -> String {
@@ -67,11 +108,7 @@ fn wait(wait: &Wait) -> String {
 }
 
 fn cost(own: &CostlyStart) -> String {
-    let source = match own.source {
-        Basis::Annotation => "as annotated",
-        Basis::Profile => "as measured",
-        Basis::WallTime => "estimated from wall time",
-    };
+    let source = if own.source == Source::Annotation { "as annotated" } else { "as measured" };
     let cpu = to_a_tenth((own.startup_cpu_seconds * SECOND as f64) as Millis);
     format!("{}: {cpu} of CPU a start, {source}, for {}.", own.workload, count(own.pods, "pod"))
 }
@@ -103,19 +140,19 @@ fn with_pacing(paced: &WithPacing, summary: &Summary) -> Vec<String> {
 impl Summary {
     /// Each with its heading. None is empty.
     pub fn lists(&self) -> Vec<(&'static str, Vec<String>)> {
-        let restarted: Vec<_> = self.restarted.iter().map(|own| format!("{} ({})", own.pod, own.restarts)).collect();
         let mut unpaced = BTreeMap::<_, Vec<_>>::new();
         self.unpaced.iter().for_each(|own| unpaced.entry(own.cause).or_default().push(&own.pod));
         let unpaced = unpaced
             .iter()
             .map(|(cause, pods)| format!("{}, because {cause}: {}.", count(pods.len(), "pod"), some_of(pods)));
         let lists = [
-            ("Restarts", (!restarted.is_empty()).then(|| some_of(&restarted) + ".").into_iter().collect()),
+            ("Restarts", restarted(&self.restarted)),
             ("Longest waits", self.longest_waits.iter().map(wait).collect()),
             ("Costliest starts", self.costliest_starts.iter().map(cost).collect()),
             ("Unpaced", unpaced.collect()),
             ("With pacing, by the model", self.with_pacing.iter().flat_map(|own| with_pacing(own, self)).collect()),
             ("What would shorten it", self.advice.clone()),
+            ("Wakes on record", known_wakes(&self.known_wakes)),
         ];
         lists.into_iter().filter(|(_, items): &(_, Vec<_>)| !items.is_empty()).collect()
     }

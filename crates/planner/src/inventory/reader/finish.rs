@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use rampmeter_api::boost::LimitRanges;
-use rampmeter_api::names::{INSTALLATION, STARTUP_CPU};
-use rampmeter_api::{pod, probes};
+use rampmeter_api::names::{INSTALLATION, STARTUP_CPU, USUAL_ARCHITECTURES};
+use rampmeter_api::{node, pod, probes};
 
-use super::{Found, Reader};
+use super::{Found, Reader, key};
 use crate::autoscaling::Autoscaler;
-use crate::inventory::{Inventory, Kind, Machine, history, owners};
+use crate::inventory::{Inventory, Kind, Machine, history, limit_ranges, owners};
 
 impl Reader {
     /// `shape_nodes` may change the nodes that were found.
@@ -19,7 +19,9 @@ impl Reader {
         let mut inventory = Inventory { policies: self.policies.into_values().collect(), ..self.inventory };
         let ranges = self.admission.limit_ranges.iter();
         inventory.limit_ranges = ranges.map(|(namespace, items)| (namespace.clone(), LimitRanges::of(items))).collect();
+        self.start_logs.into_iter().for_each(|(namespace, log)| inventory.starts.add_log(&namespace, log));
         for (name, node) in &self.nodes {
+            inventory.foreign_nodes.extend(node::facts(node, &USUAL_ARCHITECTURES.map(String::from)).foreign);
             match Machine::of(node) {
                 Some(machine) => inventory.machines.push(machine),
                 None => inventory.notes.push(format!("Node {name} gives no CPU or no memory, and is left out.")),
@@ -27,11 +29,12 @@ impl Reader {
         }
         let real_machines = inventory.machines.clone();
         shape_nodes(&mut inventory.machines);
+        inventory.foreign_nodes.retain(|_| inventory.machines.first().is_some_and(|own| own.landing.is_some()));
 
         inventory.not_planned = self
             .other_makers
             .into_iter()
-            .filter(|(own, _)| !self.owning.contains(own))
+            .filter(|(own, _)| !self.owning.contains(own) && inventory.shows(&own[1]))
             .map(|(_, title)| title)
             .collect();
         let twice = self.workloads.values().filter_map(|namesakes| namesakes.get(1));
@@ -47,7 +50,9 @@ impl Reader {
             let is_stored = workload.pod.status.as_ref().is_some_and(|status| status.phase.is_some());
             let spec = workload.pod.spec.get_or_insert_default();
             unknown_classes.extend(self.admission.admit(&workload.namespace, spec, is_stored));
-            if workload.misplaced_cost.is_some() {
+            let ranges = self.admission.limit_ranges.get(&workload.namespace).filter(|_| !is_stored);
+            workload.refusal = ranges.and_then(|items| limit_ranges::refusal(spec, items));
+            if workload.misplaced_cost.is_some() && inventory.shows(&workload.namespace) {
                 let (title, place) = (workload.title(), "spec.template.metadata.annotations");
                 inventory.notes.push(format!("{title}: the controller reads {STARTUP_CPU} only in {place}."));
             }
@@ -59,10 +64,16 @@ impl Reader {
             }
         }
         let observed = history::observe_all(&inventory.bound, &real_machines, &self.counters);
-        inventory.workloads = owners::fold_pods(workloads, &self.owners, &observed);
+        for pod in &inventory.bound {
+            if let Some(counters) = self.counters.get(&key(&pod.metadata)) {
+                self.loads.entry(key(&pod.metadata)).or_insert_with(|| history::mean_load(pod, counters));
+            }
+        }
+        inventory.workloads = owners::fold_pods(workloads, &self.owners, &observed, &self.loads);
         let controller =
             inventory.workloads.iter().find(|own| own.kind == Kind::Deployment && own.name == INSTALLATION);
         inventory.longer_probes = controller.map(|own| probes::installed(own.spec())).unwrap_or_default();
+        inventory.home = controller.map_or(INSTALLATION, |own| &own.namespace).into();
         for workload in &mut inventory.workloads {
             let target = (workload.kind.to_string(), workload.namespace.clone(), workload.name.clone());
             workload.awake_replicas = self.scalers.replicas(&target, workload.awake_replicas);
