@@ -53,6 +53,8 @@ pub struct Options {
     pub without_node: bool,
     /// Leaves each kubelet to sign its own serving certificate, as kubeadm does.
     pub self_signed_kubelets: bool,
+    /// Lets the daemons use the pods' core too, for a test that times nothing and runs beside others.
+    pub shares_cores: bool,
     pub api_server_flags: Vec<String>,
     pub controller_manager_flags: Vec<String>,
 }
@@ -88,7 +90,8 @@ impl Cluster {
         ensure!(is_root(), "the embedded cluster needs root, to create namespaces and cgroups");
         let node_tools = if options.without_node { &[] } else { tools::NODE };
         let programs = tools::CONTROL_PLANE.iter().chain(node_tools).map(|tool| Ok((tool.name, tool.locate()?)));
-        let cluster = Self { sandbox: Sandbox::create(&programs.collect::<Result<Vec<_>>>()?)?, options };
+        let cluster =
+            Self { sandbox: Sandbox::create(&programs.collect::<Result<Vec<_>>>()?, options.shares_cores)?, options };
         cluster.diagnosed(|cluster| {
             cluster.start_control_plane().context("the control plane did not start")?;
             if !cluster.options.without_node {

@@ -38,7 +38,8 @@ pub fn run(full: bool) -> Result<()> {
     }
     dist::run()?;
     let slow = if full { " --include-ignored" } else { "" };
-    cargo(&format!("test --workspace --test cluster -- --test-threads=1{slow}"))
+    // The tests take turns among themselves, and can fill each turn only if all of them are waiting.
+    cargo(&format!("test --workspace --test cluster -- --test-threads=200{slow}"))
 }
 
 pub fn cargo(arguments: &str) -> Result<()> {

@@ -37,7 +37,7 @@ pub(super) struct Cgroups {
 
 impl Cgroups {
     /// Decides where the subtree goes, without creating anything.
-    pub fn plan(name: &str) -> Result<Self> {
+    pub fn plan(name: &str, shares_cores: bool) -> Result<Self> {
         let mount_point = Path::new(MOUNT_POINT);
         let hierarchies = if mount_point.join("cgroup.controllers").exists() {
             // Not under our own cgroup: one that holds processes cannot pass controllers to its children.
@@ -50,8 +50,10 @@ impl Cgroups {
         let allowed = sched_getaffinity(None)?;
         let mut cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&n| allowed.is_set(n)).map(|n| n.to_string()).collect();
         let pod_core = cores.pop().context("this process may run on no core")?;
-        let daemon_cores = if cores.is_empty() { pod_core.clone() } else { cores.join(",") };
-        Ok(Self { hierarchies, pod_core, daemon_cores })
+        if shares_cores || cores.is_empty() {
+            cores.push(pod_core.clone());
+        }
+        Ok(Self { hierarchies, pod_core, daemon_cores: cores.join(",") })
     }
 
     pub fn is_v2(&self) -> bool {

@@ -39,7 +39,7 @@ impl GuestRun {
     /// Prints the guest's console, and fails if the program does.
     pub fn run(&self) -> Result<()> {
         // The sandbox ends the emulator and removes its disk, however this process ends.
-        let sandbox = Sandbox::create(&[(tools::QEMU.name, tools::QEMU.locate()?)])?;
+        let sandbox = Sandbox::create(&[(tools::QEMU.name, tools::QEMU.locate()?)], false)?;
         let guest = Guest::new(sandbox.directory())?;
         self.fill(&guest.disk)?;
 

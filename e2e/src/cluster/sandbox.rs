@@ -56,10 +56,10 @@ pub(super) struct Sandbox {
 
 impl Sandbox {
     /// Inside, each of `programs` is found under its name, ahead of the rest of `PATH`.
-    pub fn create(programs: &[(&str, PathBuf)]) -> Result<Self> {
+    pub fn create(programs: &[(&str, PathBuf)], shares_cores: bool) -> Result<Self> {
         let name = format!("rampmeter-{:012x}", rand::random::<u64>() >> 16);
         let directory = Path::new(PARENT_DIRECTORY).join(&name);
-        let cgroups = Cgroups::plan(&name)?;
+        let cgroups = Cgroups::plan(&name, shares_cores)?;
         let supervisor =
             Tethered::spawn(Command::new(SUPERVISOR).arg("sweep").arg(&directory).args(cgroups.paths("")))?;
 

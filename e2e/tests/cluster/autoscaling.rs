@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::https::Endpoint;
 use crate::operator::{home, rampmeter, refusal};
 use crate::tenant::{AGES, TIMEOUT, Tenant, is_ready, items, light, report};
-use crate::{on_cluster, replicas};
+use crate::{beside_others, on_cluster, replicas};
 
 const API_SERVICE: &str = "apiservice/v1beta2.custom.metrics.k8s.io";
 
@@ -50,7 +50,7 @@ fn autoscaler(spec: Value) -> Value {
 
 #[test]
 fn the_metric_leaves_out_warm_up_is_read_only_with_the_right_and_goes_with_the_chart() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         let _metrics = cluster.serve_metrics_api()?;
         let shop = Tenant::paced(cluster, "shop")?;
         shop.create_all(&[busy_pod("warm", "0s"), busy_pod("also-warm", "1s"), busy_pod("warming", "4m")])?;

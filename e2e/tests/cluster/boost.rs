@@ -10,7 +10,7 @@ use crate::injection::mesh;
 use crate::operator::{binary, rampmeter, refusal};
 use crate::tenant::{AGES, TIMEOUT, Tenant, is_ready, is_running, items, light, waiter};
 use crate::wake::{NAMESPACE, Wake};
-use crate::{from_kubernetes, on_cluster};
+use crate::{beside_others, from_kubernetes, on_cluster};
 
 const AS_CONTROLLER: &str = "--as=system:serviceaccount:rampmeter:rampmeter";
 const WITHHELD: &str = "rampmeter.dev/boost-withheld";
@@ -18,6 +18,10 @@ const SHIELD: &str = "karpenter.sh/do-not-disrupt";
 
 fn on_cluster_with_resize(test: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
     from_kubernetes(33, || on_cluster(test))
+}
+
+fn beside_others_with_resize(test: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
+    from_kubernetes(33, || beside_others(test))
 }
 
 fn limited(service: Service) -> Service {
@@ -145,7 +149,7 @@ fn no_boost_outlives_a_crash_a_pause_its_chart_value_or_an_uninstall() -> Result
 
 #[test]
 fn a_boost_gets_no_pod_refused_and_the_controller_may_only_take_it_back() -> Result<()> {
-    on_cluster_with_resize(|cluster| {
+    beside_others_with_resize(|cluster| {
         let shop = install(cluster, "shop", json!({"boost": {}}), "auto")?;
         the_policy_narrows_resizes(shop)?;
         let rules = [

@@ -6,10 +6,10 @@ use anyhow::Result;
 use rampmeter_e2e::{NODE_NAME, Service};
 use serde_json::{Value, json};
 
-use crate::on_cluster;
 use crate::operator::{rampmeter, refusal};
 use crate::replicas;
 use crate::tenant::{AGES, TICKET, Tenant, is_ready, is_waiting, light, report, ticket, waiter};
+use crate::{beside_others, on_cluster};
 
 /// With no controller, and a ticket that outlasts the test, nothing but the command line lets this pod go.
 fn stranded(injected: &Value, tenant: Tenant, name: &str, node: &str) -> Value {
@@ -31,7 +31,7 @@ fn until_started_by_ticket(tenant: Tenant, name: &str) -> Result<()> {
 
 #[test]
 fn release_frees_exactly_the_chosen_pods_with_the_controller_down() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         cluster.install_chart(&[])?;
         let (shop, bank) = (Tenant::paced(cluster, "shop")?, Tenant::paced(cluster, "bank")?);
         shop.until_injecting(true)?;

@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use rampmeter_e2e::{Cluster, Fleet, NODE_NAME, Service, Signal, wait_for};
 use serde_json::{Value, json};
 
-use crate::on_cluster;
 use crate::replicas::{self, name};
 use crate::tenant::is_ready;
 use crate::tenant::report;
 use crate::wake::{FEW_RESTARTS, TIMEOUT, Wake, fragile, fragile_fleet, time};
+use crate::{beside_others, on_cluster};
 
 const TAKEOVER: Duration = Duration::from_secs(20);
 /// Well under the 15 s in which a lease runs out, with room for the kubelet to deliver the signal.
@@ -99,7 +99,7 @@ fn time_until_lease(cluster: &Cluster, condition: impl Fn(&Value) -> Result<bool
 
 #[test]
 fn the_disruption_budget_keeps_a_replica_only_while_there_is_another_node() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         let drain = |timeout: &str| cluster.kubectl(&["drain", NODE_NAME, "--timeout", timeout]);
         cluster.install_chart(&[])?;
         wait_until_movable(cluster, "false")?;

@@ -1,6 +1,5 @@
 //! `rampmeter doctor` on clusters that are healthy, broken and stampeding.
 
-use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -8,10 +7,10 @@ use rampmeter_e2e::{Cluster, Dist, NODE_NAME, Run, Service, wait_for, wait_for_v
 use serde_json::{Value, json};
 
 use crate::guards::demand;
-use crate::operator::{binary, rampmeter, refusal};
+use crate::operator::{as_user, binary, rampmeter, refusal};
 use crate::probes::LONGER_PROBES;
 use crate::tenant::{STARTUP_CPU, TIMEOUT, Tenant, is_ready, items, waiter};
-use crate::{on_cluster, replicas};
+use crate::{beside_others, on_cluster, replicas};
 
 #[derive(Debug)]
 struct Report(Value);
@@ -46,19 +45,9 @@ impl Report {
     }
 }
 
-/// The flag that makes a command act as `user`.
-fn as_user(cluster: &Cluster, user: &str) -> Result<String> {
-    let mut config: Value =
-        serde_json::from_str(&cluster.kubectl(&["config", "view", "--flatten", "--output=json"])?)?;
-    config["users"][0]["user"]["as"] = user.into();
-    let file = cluster.directory().join(user);
-    fs::write(&file, config.to_string())?;
-    Ok(format!("--kubeconfig={}", file.display()))
-}
-
 #[test]
 fn doctor_passes_a_healthy_cluster_and_names_each_fault_of_a_broken_one() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         Report::of(cluster, &[])?.assert_finds(&["installation"], &["namespaces"]);
         cluster.install_chart(&[])?;
         Report::of(cluster, &[])?.assert_finds(&[], &["namespaces"]);
@@ -116,7 +105,7 @@ fn a_tenants_faults_stay_in_its_namespace(bank: Tenant) -> Result<()> {
 }
 
 fn what_may_not_be_read_or_tried_is_skipped(cluster: &Cluster) -> Result<()> {
-    let stranger = Report::of(cluster, &[&as_user(cluster, "stranger")?])?;
+    let stranger = Report::of(cluster, &[&as_user(cluster, "stranger", "default")?])?;
     assert_eq!(stranger.checks("skipped").len(), items(&stranger.0["findings"]).len(), "{stranger:?}");
 
     let rules = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]}]);
@@ -124,7 +113,7 @@ fn what_may_not_be_read_or_tried_is_skipped(cluster: &Cluster) -> Result<()> {
     cluster.apply(&json!({"apiVersion": version, "kind": "ClusterRole", "metadata": metadata, "rules": rules}))?;
     cluster.kubectl(&["create", "clusterrolebinding", "reader", "--clusterrole=reader", "--user=reader"])?;
     wait_for("the role to be in force", TIMEOUT, || cluster.kubectl(&["get", "nodes", "--as=reader"]).map(|_| true))?;
-    let reader = Report::of(cluster, &[&as_user(cluster, "reader")?])?;
+    let reader = Report::of(cluster, &[&as_user(cluster, "reader", "default")?])?;
     reader.assert_finds(&["costs"], &[]);
     assert_eq!(reader.checks("skipped"), ["webhook", "admission"]);
     Ok(())

@@ -4,13 +4,14 @@ use anyhow::Result;
 use rampmeter_e2e::{Cluster, wait_for};
 use serde_json::json;
 
-use crate::as_root;
+use crate::in_turn;
 use crate::operator::{binary, home, refusal};
 use crate::tenant::{TIMEOUT, Tenant};
+use crate::turns::Company;
 
 #[test]
 fn an_absent_webhook_lets_pods_through_unless_told_to_fail_and_never_stops_the_system() -> Result<()> {
-    as_root(|| {
+    in_turn(Company::Shared, || {
         Cluster::start_without_node()?.diagnosed(|cluster| {
             let stranded = refusal(cluster.install_chart(&["image.pullSecrets={registry}"]))?;
             assert!(stranded.contains("waiter.pullSecrets"), "{stranded}");

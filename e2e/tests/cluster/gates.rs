@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::operator::rampmeter;
 use crate::tenant::{TIMEOUT, Tenant, is_ready, items, ticket, waiter};
 use crate::wake::fragile_fleet;
-use crate::{on_cluster, replicas};
+use crate::{beside_others, on_cluster, replicas};
 
 pub fn is_gated(pod: &Value) -> bool {
     items(&pod["spec"]["schedulingGates"]).iter().any(|gate| gate["name"] == "rampmeter.dev/start")
@@ -38,7 +38,7 @@ fn policies_say_that_nothing_enforces_them_until_a_reinstall(cluster: &Cluster) 
 
 #[test]
 fn gates_are_lifted_in_turn_explained_and_all_gone_after_an_uninstall_with_no_controller() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         cluster.install_chart(&[])?;
         hold_at_scheduling(cluster, 1)?;
         let shop = Tenant::paced(cluster, "shop")?;
@@ -50,6 +50,7 @@ fn gates_are_lifted_in_turn_explained_and_all_gone_after_an_uninstall_with_no_co
         assert!(waiter(&shop.until("pinned", "to be Ready", is_ready)?).is_none());
 
         assert!(shop.until_event("Held", "web")?.contains("StartPolicy gates"));
+        shop.until("web", "to be told", |pod| ticket(pod)["reason"] == "maxStarting")?;
         let why: Value = serde_json::from_str(&rampmeter(cluster, &["why", "web", "-n", "shop", "-ojson"])?)?;
         assert_eq!([&why["state"], &why["reason"], &why["policy"]], ["held", "maxStarting", "gates"], "{why}");
         let status: Value = serde_json::from_str(&rampmeter(cluster, &["status", "-ojson"])?)?;

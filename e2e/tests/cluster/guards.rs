@@ -8,17 +8,17 @@ use rampmeter_e2e::{Cluster, Dist, Image, NODE_NAME, REGISTRY, wait_for, wait_fo
 use serde_json::{Value, json};
 
 use crate::lifecycle::an_upgrade_to_a_bad_tag_stops_nothing;
-use crate::on_cluster;
 use crate::operator::{binary, home, rampmeter, rampmeter_json, refusal};
-use crate::permit::{self, is_by_policy, on_cluster_with_policies};
+use crate::permit::{self, beside_others_with_policies, is_by_policy};
 use crate::replicas;
 use crate::tenant::{TIMEOUT, Tenant, is_ready, is_running, light, waiter, waiter_state};
+use crate::{beside_others, on_cluster};
 
 const KNOWN_IMAGES: &str = "object.spec.?initContainers.orValue([]).all(c, c.image.contains('slowstart'))";
 
 #[test]
 fn blocked_pods_are_replaced_or_named_and_no_tenant_stops_injection_for_another() -> Result<()> {
-    on_cluster_with_policies(|cluster| {
+    beside_others_with_policies(|cluster| {
         cluster.install_chart(&[])?;
         let (shop, night) = (Tenant::paced(cluster, "shop")?, Tenant::paced(cluster, "night")?);
         cluster.apply(&night.light_pod("daytime"))?;
@@ -198,7 +198,7 @@ pub fn demand(tenant: Tenant, rule: &str, message: &str) -> Result<()> {
 
 #[test]
 fn a_fault_stops_injection_only_as_widely_as_it_reaches() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         cluster.install_chart(&["waiter.pullSecrets={registry}"])?;
         let bystander = Tenant::paced(cluster, "bystander")?;
         a_mirror_stops_its_namespace(cluster)?;

@@ -12,7 +12,8 @@ use rampmeter_e2e::{Cluster, Fleet, Image, NODE_NAME, REGISTRY, Service, Signal,
 use rustix::process::{Pid, kill_process_group};
 use serde_json::Value;
 
-use crate::{as_root, on_cluster};
+use crate::turns::Company;
+use crate::{as_root, in_turn, on_cluster};
 
 const TIMEOUT: Duration = Duration::from_secs(90);
 const STARTUP_CPU: Duration = Duration::from_millis(300);
@@ -70,7 +71,7 @@ fn a_pod_becomes_ready_on_one_core() -> Result<()> {
 
 #[test]
 fn nothing_is_left_after_a_drop() -> Result<()> {
-    as_root(|| {
+    in_turn(Company::Shared, || {
         let cluster = Cluster::start()?;
         cluster.diagnosed(|cluster| run_until_ready(cluster, &quick_starter(1)))?;
         cluster.freeze_api_server()?;
@@ -94,7 +95,7 @@ fn nothing_is_left_after_the_owner_is_killed() -> Result<()> {
             Ok(io::stdin().read_to_end(&mut Vec::new()).map(drop)?)
         });
     }
-    as_root(|| {
+    in_turn(Company::Shared, || {
         let mut owner = Command::new(env::current_exe()?)
             .args(["--exact", "harness::nothing_is_left_after_the_owner_is_killed", "--nocapture"])
             .env(ROLE, "1")

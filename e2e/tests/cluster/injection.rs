@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use self::effective::effective;
 use self::settings::Setting;
 use crate::https::{Answer, Endpoint};
-use crate::permit::{self, is_by_policy, on_cluster_with_policies};
+use crate::permit::{self, beside_others_with_policies, is_by_policy};
 use crate::replicas;
 use crate::tenant::{TIMEOUT, Tenant, items, waiter};
 
@@ -43,7 +43,7 @@ enum Injector {
 
 #[test]
 fn a_pod_that_is_accepted_without_the_waiter_is_the_same_pod_with_it() -> Result<()> {
-    on_cluster_with_policies(|cluster| {
+    beside_others_with_policies(|cluster| {
         cluster.install_chart(&["replicas=1"])?;
         let settings = settings::all();
         settings::create(cluster, &settings)?;

@@ -39,21 +39,32 @@ mod rescue;
 mod rights;
 mod sidecars;
 mod tenant;
+mod turns;
 mod upgrade;
 mod values;
 mod wake;
 mod webhook_faults;
 
 use std::io::Write;
-use std::sync::{Mutex, PoisonError};
 use std::{env, io, thread};
 
 use anyhow::{Result, ensure};
-use rampmeter_e2e::{Cluster, is_root, kubernetes_minor};
+use rampmeter_e2e::{Cluster, Options, is_root, kubernetes_minor};
+
+use self::turns::{Company, Turn};
 
 /// Runs `test` on a fresh cluster with a node, and prints the cluster's diagnostics if it fails.
 fn on_cluster(test: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
     as_root(|| Cluster::start()?.diagnosed(test))
+}
+
+/// The same for a test that does not depend on how fast its pods run.
+fn beside_others(test: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
+    beside_others_with(Options::default(), test)
+}
+
+fn beside_others_with(options: Options, test: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
+    in_turn(Company::Shared, || Cluster::start_with(Options { shares_cores: true, ..options })?.diagnosed(test))
 }
 
 /// Runs a `test` of something that Kubernetes has only from version 1.`minor`, and skips it on older ones.
@@ -69,13 +80,17 @@ fn skip(needs: &str) -> Result<()> {
     Ok(writeln!(io::stderr(), "skipped, needs {needs}: {}", thread::current().name().unwrap_or("a cluster test"))?)
 }
 
-/// Runs `test` while no other runs, since all clusters give their pods the same core. Without root it is skipped.
+/// Runs `test` while no other runs.
 fn as_root(test: impl FnOnce() -> Result<()>) -> Result<()> {
-    static TURN: Mutex<()> = Mutex::new(());
+    in_turn(Company::Alone, test)
+}
+
+/// Without root the test is skipped.
+fn in_turn(company: Company, test: impl FnOnce() -> Result<()>) -> Result<()> {
     if !is_root() {
         ensure!(env::var_os("CI").is_none(), "cluster tests need root, and are never skipped when CI is set");
         return skip("root");
     }
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = Turn::wait_for(company);
     test()
 }

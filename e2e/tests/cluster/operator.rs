@@ -20,6 +20,17 @@ pub fn rampmeter_json(cluster: &Cluster, arguments: &[&str]) -> Result<Value> {
     Ok(serde_json::from_str(&rampmeter(cluster, &[arguments, &["-o", "json"]].concat())?)?)
 }
 
+/// The flag that makes a command act as `user`, with this namespace in its context.
+pub fn as_user(cluster: &Cluster, user: &str, namespace: &str) -> Result<String> {
+    let mut config: Value =
+        serde_json::from_str(&cluster.kubectl(&["config", "view", "--flatten", "--output=json"])?)?;
+    config["users"][0]["user"]["as"] = user.into();
+    config["contexts"][0]["context"]["namespace"] = namespace.into();
+    let file = cluster.directory().join(user);
+    std::fs::write(&file, config.to_string())?;
+    Ok(format!("--kubeconfig={}", file.display()))
+}
+
 pub fn binary() -> Result<String> {
     Ok(Dist::build()?.binary.to_str().context("the binary's path is not UTF-8")?.into())
 }

@@ -38,6 +38,7 @@ fn a_fleet_woken_straight_after_the_install_is_ready_without_a_restart() -> Resu
 }
 
 #[test]
+#[ignore = "slow"]
 fn pacing_alone_prevents_the_restarts_of_a_fleet_that_keeps_its_own_probes() -> Result<()> {
     on_cluster(|cluster| {
         cluster.install_chart(&["longerProbes=off"])?;

@@ -4,10 +4,14 @@ use anyhow::Result;
 use rampmeter_e2e::{Cluster, Dist, Options};
 use serde_json::{Value, json};
 
-use crate::{as_root, from_kubernetes};
+use crate::{as_root, beside_others_with, from_kubernetes};
 
 pub fn on_cluster_with_policies(test: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
     from_kubernetes(34, || as_root(|| Cluster::start_with(Options::with_mutating_policies())?.diagnosed(test)))
+}
+
+pub fn beside_others_with_policies(test: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
+    from_kubernetes(34, || beside_others_with(Options::with_mutating_policies(), test))
 }
 
 pub fn is_by_policy(pod: &Value) -> bool {

@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 use rampmeter_e2e::{Cluster, Dist, Run, SLOW_STARTER_IMAGE, Service, kubernetes_minor, wait_for, wait_for_value};
 use serde_json::{Value, json};
 
-use crate::on_cluster;
 use crate::operator::{rampmeter, rampmeter_json};
 use crate::tenant::{TIMEOUT, Tenant, is_ready, is_running, items, light};
+use crate::{beside_others, on_cluster};
 
 /// What `inspect` calls a figure, and the files that hold it under either version of cgroups.
 const FILES: [(&str, &str); 6] = [
@@ -61,7 +61,7 @@ fn pods(tenant: Tenant) -> Vec<Value> {
 
 #[test]
 fn inspect_gives_the_figures_that_the_kubelet_writes_and_all_three_read_a_cluster() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         let tenant = Tenant::paced(cluster, "shop")?;
         let class = json!({
             "apiVersion": "node.k8s.io/v1",

@@ -6,13 +6,14 @@ use serde_json::json;
 
 use crate::operator::refusal;
 use crate::tenant::TIMEOUT;
-use crate::{as_root, on_cluster};
+use crate::turns::Company;
+use crate::{in_turn, on_cluster};
 
 const CRD: &str = "customresourcedefinition/startpolicies.rampmeter.dev";
 
 #[test]
 fn the_api_server_takes_the_examples_and_names_the_field_of_a_bad_policy() -> Result<()> {
-    as_root(|| {
+    in_turn(Company::Shared, || {
         let cluster = Cluster::start_without_node()?;
         cluster.install_chart(&[])?;
         cluster.kubectl(&["wait", "--for=condition=Established", CRD])?;

@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 
 use crate::operator::{binary, home, refusal};
 use crate::tenant::{TICKET, TIMEOUT, Tenant, ticket};
-use crate::{as_root, permit};
+use crate::turns::Company;
+use crate::{in_turn, permit};
 
 const AS_CONTROLLER: &str = "--as=system:serviceaccount:rampmeter:rampmeter";
 
 #[test]
 fn the_controller_may_write_a_ticket_and_nothing_else_of_a_pod() -> Result<()> {
-    as_root(|| {
+    in_turn(Company::Shared, || {
         Cluster::start_without_node()?.diagnosed(|cluster| {
             cluster.install_chart(&["replicas=0"])?;
             let shop = Tenant::paced(cluster, "shop")?;

@@ -11,10 +11,10 @@ use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
 use crate::https::Endpoint;
-use crate::on_cluster;
 use crate::operator::{home, rampmeter, refusal};
 use crate::replicas;
 use crate::tenant::{TIMEOUT, Tenant, is_ready, is_running, items, waiter};
+use crate::{beside_others, on_cluster};
 
 const HOST: &str = "rampmeter.rampmeter.svc";
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
@@ -79,7 +79,7 @@ fn a_silent_or_absent_webhook_lets_pods_through_unpaced_and_they_still_count() -
 
 #[test]
 fn the_webhook_survives_bad_requests_and_the_loss_of_its_certificate() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         cluster.install_chart(&[])?;
         let shop = Tenant::paced(cluster, "shop")?;
         bodies_are_bounded(cluster)?;
