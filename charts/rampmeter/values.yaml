@@ -68,6 +68,13 @@ rescue:
   # Gives the controller the right to evict pods, which it uses only where a StartPolicy has rescue: true.
   enabled: false
 
+rebalance:
+  # Gives the controller the right to evict pods, which it uses only for held pods where a StartPolicy has rebalance: true.
+  enabled: false
+
+# Learns which workloads exit until others are up, and holds their pods for those in the next wake.
+learnOrder: true
+
 boost:
   # Gives the controller the right to resize pods, which it uses only to take back what a StartPolicy's boost has lent.
   enabled: false

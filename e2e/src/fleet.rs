@@ -57,6 +57,10 @@ pub struct Service {
     pub program: Program,
     /// The only node that its pods may run on.
     pub node: Option<String>,
+    /// Its pods exit halfway through their start unless this service answers on the same node.
+    pub needs: Option<String>,
+    /// Other services may need it. It then has one replica, and a name that is unique on its node.
+    pub is_needed: bool,
 }
 
 impl Service {
@@ -78,6 +82,8 @@ impl Service {
             pull_time: None,
             program: Program::SlowStarter,
             node: None,
+            needs: None,
+            is_needed: false,
         }
     }
 
@@ -147,10 +153,22 @@ impl Service {
         if let Some(node) = &self.node {
             spec["nodeSelector"] = json!({"kubernetes.io/hostname": node});
         }
+        self.add_locks(&mut spec);
         if let Program::Tomcat(java) = &self.program {
             tomcat::run_in(&mut spec, java);
         }
         spec
+    }
+
+    /// The node has no Service network, so a service shows that it is up by locking a file of the node.
+    fn add_locks(&self, spec: &mut Value) {
+        let locks = [("NEEDS", self.needs.as_ref()), ("PROVIDES", self.is_needed.then_some(&self.name))];
+        for (setting, service) in locks {
+            let (Some(service), Some(env)) = (service, spec["containers"][0]["env"].as_array_mut()) else { continue };
+            env.push(json!({"name": setting, "value": format!("/locks/{service}")}));
+            spec["containers"][0]["volumeMounts"] = json!([{"name": "locks", "mountPath": "/locks"}]);
+            spec["volumes"] = json!([{"name": "locks", "hostPath": {"path": "/run/locks"}}]);
+        }
     }
 }
 

@@ -8,10 +8,12 @@ mod fidelity;
 mod fleets;
 mod hpa;
 mod jvm;
+mod kubelets;
 mod load;
 mod memory;
 mod night;
 mod plan;
+mod rebalance;
 mod rescue;
 mod scale;
 mod simulated;
@@ -47,6 +49,7 @@ pub fn run(only: Option<Benchmark>, options: &WakeOptions, horizon: u64, cluster
         Some(Benchmark::Jvm) => jvm::measure()?,
         Some(Benchmark::Hpa) => hpa::measure()?,
         Some(Benchmark::Steer) => steer::measure()?,
+        Some(Benchmark::Rebalance) => rebalance::measure()?,
         _ => fleets::measure(only, options)?,
     };
     println!("\n{figures}");

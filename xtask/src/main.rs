@@ -127,7 +127,7 @@ fn chart_value(text: &str) -> Result<String, &'static str> {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
-    /// The eight fleets of the one-core node: morning, mixed, legacy, calm, tiny, tails, cold and heavy-images
+    /// The nine fleets of the one-core node: morning, mixed, legacy, calm, tiny, tails, cold, heavy-images and tiers
     SmallNode,
     /// The three fleets of the emulated eight-core node: office, estate and late
     BigNode,
@@ -151,6 +151,10 @@ enum Benchmark {
     Cold,
     /// Twenty-four quick starters whose eight images take longer to pull than they to start
     HeavyImages,
+    /// Fourteen apps that exit until a config server is up, which exits until a database is
+    Tiers,
+    /// Sixteen long starts that land on the one-core node, 15 s before the big one joins; held pods are moved
+    Pile,
     /// On the big node: sixteen equal starts on two threads each
     Office,
     /// On the big node, beside serving pods: starts with threads, waits and limits
@@ -165,6 +169,8 @@ enum Benchmark {
     Hpa,
     /// A burst on ten simulated nodes with the real scheduler, steered and not
     Steer,
+    /// A wake on twenty simulated nodes that arrive over two minutes, with held pods moved and not
+    Rebalance,
     /// The CPU and memory of held waiters, and the image's size
     Waiter,
     /// The planner's predictions beside the real node

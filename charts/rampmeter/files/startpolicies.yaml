@@ -413,6 +413,12 @@ spec:
                     nullable: true
                     type: object
                 type: object
+              rebalance:
+                description: |-
+                  Replace the selected pods while they are held, if an idle node would have them Ready much sooner. They are steered
+                  too. It needs the chart value rebalance.enabled.
+                nullable: true
+                type: boolean
               rescue:
                 description: |-
                   Evict the selected pods when they are killed because they start together, so that they come back paced. It needs

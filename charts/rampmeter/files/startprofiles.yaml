@@ -35,6 +35,9 @@ spec:
     - jsonPath: .spec.summary.confidence
       name: Confidence
       type: string
+    - jsonPath: .spec.summary.needs
+      name: Needs
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -53,6 +56,32 @@ spec:
                   workload's probes are then not lengthened.
                 nullable: true
                 type: boolean
+              needs:
+                description: >-
+                  The workloads that turned Ready between this one's exits and its coming up. Its
+                  pods are held until they are up.
+                items:
+                  properties:
+                    id:
+                      description: The first 16 hexadecimal digits of the SHA-256 of NAMESPACE/KIND/NAME.
+                      type: string
+                    tookMs:
+                      description: How long it last took from its first pod to its first Ready one.
+                      format: int64
+                      type: integer
+                    workload:
+                      description: >-
+                        Such as StatefulSet/db, for people. It is left out for a workload of another
+                        namespace.
+                      nullable: true
+                      type: string
+                  required:
+                  - id
+                  - tookMs
+                  type: object
+                maxItems: 32
+                nullable: true
+                type: array
               starts:
                 description: The most recent starts, newest first. All else is worked out from them.
                 items:
@@ -129,6 +158,10 @@ spec:
                     type: string
                   cpuAtMost:
                     description: The highest upper bound of its recent starts.
+                    type: string
+                  needs:
+                    description: The workloads that its pods wait for.
+                    nullable: true
                     type: string
                   tail:
                     description: >-

@@ -75,6 +75,12 @@ spec:
             {{- if dig "rescue" "enabled" false .Values.AsMap }}
             - --rescue
             {{- end }}
+            {{- if dig "rebalance" "enabled" false .Values.AsMap }}
+            - --rebalance
+            {{- end }}
+            {{- if not (dig "learnOrder" true .Values.AsMap) }}
+            - --no-learned-order
+            {{- end }}
             {{- if dig "boost" "enabled" false .Values.AsMap }}
             - --boost
             {{- end }}

@@ -16,7 +16,7 @@ rules:
   # For pods that our waiter blocks. It is granted only with the admission policy that confines it to them.
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   {{- end }}
-  {{- if dig "rescue" "enabled" false .Values.AsMap }}
+  {{- if or (dig "rescue" "enabled" false .Values.AsMap) (dig "rebalance" "enabled" false .Values.AsMap) }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}
   {{- if dig "boost" "enabled" false .Values.AsMap }}

@@ -20,6 +20,7 @@ pub mod policy;
 pub mod probes;
 pub mod profile;
 pub mod quantity;
+pub mod rebalance;
 pub mod refusal;
 pub mod rescue;
 pub mod resources;

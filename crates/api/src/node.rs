@@ -27,6 +27,9 @@ pub struct NodeFacts {
     /// Allocatable, not capacity: the rest is kept for the system.
     pub millicores: u64,
     pub reserved_millicores: u64,
+    /// Its allocatable memory and pods.
+    pub bytes: u64,
+    pub most_pods: u64,
     pub is_ready: bool,
     pub kubelet: Option<Endpoint>,
     /// As it is now, with passing taints and a cordon.
@@ -67,6 +70,7 @@ pub fn facts(node: &Node, architectures: &[String]) -> NodeFacts {
         |key: &str| key.starts_with("node.kubernetes.io/") || STARTUP_TAINTS.iter().any(|end| key.ends_with(end));
     let cpu = |list| amount(list, "cpu").map_or(1000, Amount::millis);
     let millicores = cpu(status.and_then(|status| status.allocatable.as_ref()));
+    let units = |name| amount(status.and_then(|status| status.allocatable.as_ref()), name).map_or(0, Amount::units);
     let mut landing = Landing::of(node);
     if node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)) {
         let (key, effect) = ("node.kubernetes.io/unschedulable".into(), "NoSchedule".into());
@@ -75,6 +79,8 @@ pub fn facts(node: &Node, architectures: &[String]) -> NodeFacts {
     NodeFacts {
         millicores,
         reserved_millicores: cpu(status.and_then(|status| status.capacity.as_ref())).saturating_sub(millicores),
+        bytes: units("memory"),
+        most_pods: units("pods"),
         is_ready: !conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True"),
         kubelet: status.and_then(Endpoint::of),
         foreign: foreign.then(|| ForeignNode {
@@ -99,7 +105,7 @@ pub fn meets_affinity(node: &Node, required: &NodeSelector) -> bool {
     required.node_selector_terms.is_empty() || Landing::of(node).meets_any(&required.node_selector_terms)
 }
 
-fn required_terms(spec: &PodSpec) -> Option<&[NodeSelectorTerm]> {
+pub(crate) fn required_terms(spec: &PodSpec) -> Option<&[NodeSelectorTerm]> {
     let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
     Some(&affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms)
 }

@@ -3,8 +3,9 @@
 use k8s_openapi::api::core::v1::Pod;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use crate::pod::{self, fingerprint};
+use crate::pod;
 
 /// A CronJob names its Jobs by the minutes since 1970.
 const SCHEDULE_DIGITS: usize = 8;
@@ -35,9 +36,10 @@ impl Owner {
         Some(Self { api_version: direct.api_version.clone(), kind: kind.into(), name: name.into() })
     }
 
-    /// The core's `Pod::owner`.
+    /// The core's `Pod::owner`. Profiles store it for the workloads that they need, so it must never change.
     pub fn key(&self, namespace: &str) -> u64 {
-        fingerprint((namespace, &self.kind, &self.name))
+        let digest = Sha256::digest([namespace, &self.kind, &self.name].join("/"));
+        u64::from_be_bytes(*digest.first_chunk().expect("a digest is longer"))
     }
 }
 
@@ -46,6 +48,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_key_is_the_same_in_every_release() {
+        let owner = Owner { api_version: "apps/v1".into(), kind: "StatefulSet".into(), name: "db".into() };
+        assert_eq!(format!("{:016x}", owner.key("shop")), "7d10d97123b71b9c");
+    }
 
     #[test]
     fn a_pod_is_traced_to_what_outlives_it() {

@@ -12,7 +12,7 @@ use crate::names::{DISABLED, GATE, PACING, STARTUP_CPU, TICKET, WAITER};
 use crate::owner::Owner;
 use crate::profile::Version;
 use crate::resources::{cpu_share, requests};
-use crate::stage::{Start, between, stage, terminated, trouble, waiter_status};
+use crate::stage::{Start, between, last_exit, stage, terminated, trouble, waiter_status};
 use crate::{cheap, patience, sidecars, slow};
 
 const LONGEST_STARTUP_CPU: Millis = 60 * MINUTE;
@@ -174,6 +174,7 @@ pub fn facts(pod: &Pod, now: Timestamp) -> Option<core::Pod> {
         ticket: ticket(pod),
         report: report(pod),
         stage,
+        last_exit: last_exit(pod),
         is_deleted: pod.metadata.deletion_timestamp.is_some(),
         began_on_node: start.as_ref().and_then(|start| start.began()?.as_millisecond().try_into().ok()),
         apps: sidecars::paced(spec).iter().chain(&spec.containers).map(|own| own.name.as_str().into()).collect(),

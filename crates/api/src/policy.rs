@@ -85,6 +85,9 @@ pub struct StartPolicySpec {
     /// Evict the selected pods when they are killed because they start together, so that they come back paced. It needs
     /// the chart value rescue.enabled.
     pub rescue: Option<bool>,
+    /// Replace the selected pods while they are held, if an idle node would have them Ready much sooner. They are steered
+    /// too. It needs the chart value rebalance.enabled.
+    pub rebalance: Option<bool>,
     /// Start new pods with their CPU limits raised, and give each its own limits back once it has started. {} is enough.
     /// It needs the chart value boost.enabled.
     pub boost: Option<Boost>,

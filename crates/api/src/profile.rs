@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::CustomResource;
-use rampmeter_core::{self as core, Basis, Learned, Millis, SAMPLES_KEPT, Sample, TAILS_KEPT};
+use rampmeter_core::{self as core, Basis, Learned, Millis, NEEDS_KEPT, SAMPLES_KEPT, Sample, TAILS_KEPT};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,7 @@ const LONGEST_NAME: usize = 253;
     printcolumn = r#"{"name":"Cores","type":"string","jsonPath":".spec.summary.cores"}"#,
     printcolumn = r#"{"name":"Tail","type":"string","jsonPath":".spec.summary.tail"}"#,
     printcolumn = r#"{"name":"Confidence","type":"string","jsonPath":".spec.summary.confidence"}"#,
+    printcolumn = r#"{"name":"Needs","type":"string","jsonPath":".spec.summary.needs"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -44,6 +45,9 @@ pub struct StartProfileSpec {
     pub tails: Option<Vec<Tail>>,
     /// A start has idled until its probes killed it, and the next one came up. The workload's probes are then not lengthened.
     pub keeps_own_probes: Option<bool>,
+    /// The workloads that turned Ready between this one's exits and its coming up. Its pods are held until they are up.
+    #[schemars(length(max = 32))]
+    pub needs: Option<Vec<Need>>,
     /// For people. It is never read back.
     pub summary: Option<Summary>,
 }
@@ -95,6 +99,17 @@ pub struct Tail {
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+pub struct Need {
+    /// The first 16 hexadecimal digits of the SHA-256 of NAMESPACE/KIND/NAME.
+    pub id: String,
+    /// Such as StatefulSet/db, for people. It is left out for a workload of another namespace.
+    pub workload: Option<String>,
+    /// How long it last took from its first pod to its first Ready one.
+    pub took_ms: i64,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Summary {
     /// The CPU time that one start takes. Where that was not measured, a bound such as <=20s.
     pub cpu: String,
@@ -108,12 +123,20 @@ pub struct Summary {
     pub tail: Option<String>,
     /// Low, Medium or High.
     pub confidence: String,
+    /// The workloads that its pods wait for.
+    pub needs: Option<String>,
 }
 
 impl Start {
     /// The first release inferred its figures, so they may be wrong.
     fn is_hint(&self) -> bool {
         self.measured_cpu_ms.is_none() && self.offered_cpu_ms.is_none()
+    }
+}
+
+impl Need {
+    fn owner(&self) -> Option<u64> {
+        u64::from_str_radix(&self.id, 16).ok()
     }
 }
 
@@ -170,15 +193,30 @@ impl StartProfile {
                     format!("{} in {}", seconds(tail.cpu as f64), seconds(tail.lasts as f64))
                 })),
                 confidence: format!("{:?}", profile.confidence()),
+                needs: None,
             });
         let (name, starts) = (Self::name_for(&workload), profile.samples.iter().map(start).collect());
         let tails = profile.tails.iter().map(|tail| Tail { cpu_ms: tail.cpu as i64, lasts_ms: tail.lasts as i64 });
         let tails = (!profile.tails.is_empty()).then(|| tails.collect());
         let keeps_own_probes = profile.relies_on_kill.then_some(true);
-        let spec = StartProfileSpec { workload, version, starts, tails, keeps_own_probes, summary };
+        let need =
+            |own: &core::Need| Need { id: format!("{:016x}", own.owner), workload: None, took_ms: own.took as i64 };
+        let needs = (!profile.needs.is_empty()).then(|| profile.needs.iter().map(need).collect());
+        let spec = StartProfileSpec { workload, version, starts, tails, keeps_own_probes, needs, summary };
         let mut stored = Self::new(&name, spec);
         stored.metadata.namespace = Some(namespace.into());
         stored
+    }
+
+    /// `neighbour` gives the workload of this key, if it is in the profile's own namespace.
+    pub fn name_needs(&mut self, neighbour: impl Fn(u64) -> Option<Owner>) {
+        let mut names = Vec::new();
+        for need in self.spec.needs.iter_mut().flatten() {
+            let owner = need.owner().and_then(&neighbour);
+            need.workload = owner.as_ref().map(|Owner { kind, name, .. }| format!("{kind}/{name}"));
+            names.push(owner.map_or("(elsewhere)".into(), |owner| owner.name));
+        }
+        self.spec.summary.iter_mut().for_each(|summary| summary.needs = (!names.is_empty()).then(|| names.join(",")));
     }
 
     pub fn name_for(workload: &Owner) -> String {
@@ -209,9 +247,11 @@ impl StartProfile {
             was_killed: start.killed == Some(true),
         };
         let tail = |tail: &Tail| core::Tail { cpu: sane(tail.cpu_ms), lasts: sane(tail.lasts_ms) };
+        let need = |own: &Need| Some(core::Need { owner: own.owner()?, took: sane(own.took_ms) });
         let profile = core::Profile {
             samples: self.spec.starts.iter().take(SAMPLES_KEPT).map(sample).collect(),
             tails: self.spec.tails.iter().flatten().take(TAILS_KEPT).map(tail).collect(),
+            needs: self.spec.needs.iter().flatten().filter_map(need).take(NEEDS_KEPT).collect(),
             relies_on_kill: self.spec.keeps_own_probes == Some(true),
         };
         // Hints count as the starts of some other version, which the first real start replaces.

@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, EvictParams, PostParams, Preconditions};
 use rampmeter_core::rescue::{self, End, Maker, Probe, Role, Seconds};
-use rampmeter_core::{Reason, SECOND, Tier, Went};
+use rampmeter_core::{PodId, Reason, SECOND, Tier, Went};
 
 use crate::owner::Owner;
 use crate::patience::{failures, kills_after, schedule};
@@ -101,7 +101,7 @@ fn container(pod: &Pod, spec: &PodSpec, status: &ContainerStatus) -> Option<resc
     })
 }
 
-fn maker(pod: &Pod) -> Maker {
+pub(crate) fn maker(pod: &Pod) -> Maker {
     match pod::owner(pod).map(|owner| (owner.api_version.as_str(), owner.kind.as_str())) {
         None => Maker::Nobody,
         Some(("apps/v1", "ReplicaSet") | ("v1", "ReplicationController")) => Maker::Replicas,
@@ -110,6 +110,11 @@ fn maker(pod: &Pod) -> Maker {
         Some((_, "DaemonSet" | "Node")) => Maker::NodeAgent,
         Some(_) => Maker::Unknown,
     }
+}
+
+/// Its owner has marked it as not to be evicted.
+pub fn is_protected(pod: &Pod) -> bool {
+    pod::annotation(pod, SAFE_TO_EVICT) == Some("false") || shield::is_owners(pod)
 }
 
 /// One whose data is deleted with the pod.
@@ -168,7 +173,7 @@ pub fn facts(pod: &Pod, is_exempt: impl FnOnce() -> bool) -> Option<(&str, rescu
         had_room: had_room(pod),
         is_exempt: may_be_evicted && !pod::is_paced(pod) && is_exempt(),
         has_local_data: has_local_volume(pod) && pod::annotation(pod, SAFE_TO_EVICT) != Some("true"),
-        is_protected: pod::annotation(pod, SAFE_TO_EVICT) == Some("false") || shield::is_owners(pod),
+        is_protected: is_protected(pod),
         may_be_boosted: may_be_evicted && is_boostable && loans.iter().all(|loan| !loan.is_open),
         has_had_boost: !loans.is_empty(),
         was_seen_crowded: false,
@@ -183,9 +188,9 @@ pub fn facts(pod: &Pod, is_exempt: impl FnOnce() -> bool) -> Option<(&str, rescu
 }
 
 /// It is refused with a conflict if the pod has changed since we judged it, as one that has just turned Ready has.
-pub fn eviction(pod: &rescue::Pod, is_dry_run: bool) -> EvictParams {
-    let resource_version = (!is_dry_run).then(|| pod.revision.to_string());
-    let preconditions = Preconditions { uid: Some(pod.id.uid.to_string()), resource_version };
+pub fn eviction(pod: &PodId, revision: &str, is_dry_run: bool) -> EvictParams {
+    let resource_version = (!is_dry_run).then(|| revision.into());
+    let preconditions = Preconditions { uid: Some(pod.uid.to_string()), resource_version };
     EvictParams {
         delete_options: Some(DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() }),
         post_options: PostParams { dry_run: is_dry_run, field_manager: None },

@@ -8,7 +8,8 @@ mod start;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use rampmeter_core::{Millis, Stage};
+use rampmeter_core::rescue::Cause;
+use rampmeter_core::{Exit, Millis, Stage};
 
 pub(crate) use self::start::{Member, Start, State};
 use crate::names::WAITER;
@@ -37,6 +38,17 @@ pub(crate) fn waiter_status(pod: &Pod) -> Option<&ContainerStatus> {
 
 pub(crate) fn between(earlier: Timestamp, later: Timestamp) -> Millis {
     Millis::try_from(later.duration_since(earlier).as_millis()).unwrap_or(0)
+}
+
+pub(crate) fn last_exit(pod: &Pod) -> Option<Exit> {
+    let apps = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let ends = apps.filter_map(|app| terminated(app).or_else(|| app.last_state.as_ref()?.terminated.as_ref()));
+    let end = ends.max_by_key(|end| &end.finished_at)?;
+    let (began, ended) = (end.started_at.as_ref()?.0, end.finished_at.as_ref()?.0);
+    // A runtime gives other reasons for a container that it could not run, or finds gone after a reboot.
+    let is_own = matches!(end.reason.as_deref(), Some("Error" | "Completed"))
+        && matches!(Cause::of(end.exit_code, false, false), Cause::Exit(_));
+    is_own.then(|| Exit { at: between(Timestamp::UNIX_EPOCH, ended), lasted: between(began, ended) })
 }
 
 fn restarts(status: &ContainerStatus) -> u32 {
@@ -138,6 +150,17 @@ mod tests {
         let runs = |ready_after| Stage::Running { run: 1, age: 10_000, ready_after };
         assert_eq!(stage_of(ended(2), ended(20), running(20), false), runs(None));
         assert_eq!(stage_of(ended(2), ended(20), running(20), true), runs(Some(5000)));
+    }
+
+    #[test]
+    fn only_an_apps_own_exit_counts_as_one() {
+        let exit = |reason: &str, code: i32| {
+            let end = json!({"reason": reason, "exitCode": code, "startedAt": at(3), "finishedAt": at(5)});
+            let pod = json!({"status": {"containerStatuses": [{"name": "app", "lastState": {"terminated": end}}]}});
+            last_exit(&serde_json::from_value(pod).unwrap()).map(|exit| exit.lasted)
+        };
+        let ends = [("Error", 1), ("Error", 137), ("OOMKilled", 1), ("Unknown", 255), ("StartError", 128)];
+        assert_eq!(ends.map(|(reason, code)| exit(reason, code)), [Some(2000), None, None, None, None]);
     }
 
     #[test]

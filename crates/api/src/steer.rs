@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use json_patch::Patch;
-use k8s_openapi::api::core::v1::PodSpec;
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, PodSpec};
 use rampmeter_core::{AVOID_WEIGHTS, NEUTRAL_WEIGHT};
 use serde_json::json;
 
@@ -30,6 +30,19 @@ pub fn may_steer(spec: &PodSpec) -> bool {
     spec.node_name.as_ref().is_none_or(String::is_empty)
         && !has_preference
         && !spreads.any(|spread| spread.when_unsatisfiable == "ScheduleAnyway")
+}
+
+/// Takes our preferences out of a pod that was steered, and returns the hostnames that they avoided.
+pub(crate) fn undo(spec: &mut PodSpec) -> Vec<String> {
+    let Some(affinity) = spec.affinity.as_mut().and_then(|own| own.node_affinity.as_mut()) else { return Vec::new() };
+    let terms = &mut affinity.preferred_during_scheduling_ignored_during_execution;
+    let rules: Vec<NodeSelectorRequirement> =
+        terms.iter().flatten().flat_map(|term| term.preference.match_expressions.clone().unwrap_or_default()).collect();
+    if rules.first().is_none_or(|first| first.key != STEERED) {
+        return Vec::new();
+    }
+    *terms = None;
+    rules.into_iter().flat_map(|rule| rule.values.unwrap_or_default()).collect()
 }
 
 /// Whether pods that could land on this node must not be steered. Before 1.5, Karpenter added no node for a pod whose

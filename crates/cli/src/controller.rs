@@ -69,6 +69,12 @@ pub struct Arguments {
     /// Evict pods that are being killed because they start together, where a StartPolicy asks for it
     #[arg(long)]
     rescue: bool,
+    /// Evict held pods that an idle node would have Ready much sooner, where a StartPolicy asks for it
+    #[arg(long)]
+    rebalance: bool,
+    /// Don't learn which workloads exit until others are up, and hold no pod for that
+    #[arg(long)]
+    no_learned_order: bool,
     /// Raise the CPU limits of new pods and give their own back in place, where a StartPolicy asks for it
     #[arg(long)]
     boost: bool,
@@ -144,6 +150,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         health_port: arguments.health_port,
         tickets_per_second: arguments.tickets_per_second,
         rescue: arguments.rescue,
+        rebalance: arguments.rebalance,
+        learns_order: !arguments.no_learned_order,
         boost: arguments.boost,
         autoscaling: Autoscaling {
             serves_api: arguments.metrics_api,

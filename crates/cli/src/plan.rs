@@ -50,6 +50,12 @@ pub struct Arguments {
     /// The node that reboots or is drained [default: the one with the most pods]
     #[arg(long)]
     node: Option<String>,
+    /// In a wake: the nodes join one after another, over this time
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    nodes_arrive_over: Option<Millis>,
+    /// Each workload's image has to be pulled on each node, one at a time, and takes this long
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    pull: Option<Millis>,
     #[command(flatten)]
     costs: costs::Arguments,
     /// Keep the input's costs from the modelled controller, as on a first wake with no annotations
@@ -210,7 +216,13 @@ fn json(inventory: &Inventory, plan: &Plan, forecasts: &[Forecast]) -> String {
 pub fn run(arguments: Arguments) -> Result<()> {
     let is_of_node = matches!(arguments.event, EventName::Reboot | EventName::Drain);
     ensure!(arguments.node.is_none() || is_of_node, "--node needs --event reboot or drain");
+    ensure!(
+        arguments.nodes_arrive_over.is_none() || arguments.event == EventName::Wake,
+        "--nodes-arrive-over needs --event wake"
+    );
     let mut inventory = arguments.input.read_for_plan()?;
+    inventory.pull = arguments.pull.unwrap_or(0);
+    inventory.spread_arrivals(arguments.nodes_arrive_over.unwrap_or(0));
     arguments.costs.state(&mut inventory)?;
     let event = match arguments.event {
         EventName::Wake => Event::Wake,

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::StreamExt;
+use rampmeter_api::rebalance::HOW_TO_ENABLE;
+use rampmeter_core::rebalance::Move;
 use rampmeter_core::{NodeOutlook, PodId};
 use rampmeter_planner::duration;
 use serde_json::json;
@@ -54,7 +56,7 @@ fn table(rows: &[Row]) -> String {
 }
 
 /// What the table's figures call for.
-fn notes(survey: &Survey, rows: &[Row], blocked: &[String]) -> Vec<String> {
+fn notes(survey: &Survey, rows: &[Row], blocked: &[String], moves: &[Move]) -> Vec<String> {
     let looping: Vec<_> = rows.iter().flat_map(|row| &row.crash_looping).map(full_name).collect();
     let caught: usize = rows.iter().map(|row| row.caught).sum();
     let on_their_own = "Held pods pace themselves, at times that can't be foreseen, and gated pods stay gated.";
@@ -70,6 +72,9 @@ fn notes(survey: &Survey, rows: &[Row], blocked: &[String]) -> Vec<String> {
         }),
         (!looping.is_empty()).then(|| format!("Crash-looping: {}. `rampmeter why POD` tells why.", some_of(&looping))),
         (caught > 0).then(|| format!("Caught in a stampede: {}. `rampmeter rescue` ends it.", count(caught, "pod"))),
+        moves.first().map(|Move { from, to, .. }| {
+            format!("Pods are held on {from} that {to} would have Ready much sooner. {HOW_TO_ENABLE}")
+        }),
     ];
     notes.into_iter().flatten().collect()
 }
@@ -90,9 +95,10 @@ fn render(survey: &mut Survey, arguments: &Arguments) -> String {
     let gates = NodeOutlook { name: "(gated)".into(), is_ready: true, starting: Vec::new(), queue, clears_in };
     let gated = Row::of(&gates, is_counted, has_controller);
     let blocked: Vec<_> = survey.blocked.iter().filter(|pod| is_counted(pod)).map(full_name).collect();
+    let moves: Vec<_> = survey.missed_moves().into_iter().filter(|own| is_counted(&own.pod.id)).collect();
     if !arguments.output.is_json() {
         rows.splice(0..0, Some(gated).filter(|gated| gated.held() > 0));
-        let notes = notes(survey, &rows, &blocked);
+        let notes = notes(survey, &rows, &blocked, &moves);
         return if notes.is_empty() { table(&rows) } else { format!("{}\n\n{}", table(&rows), notes.join("\n")) };
     }
     let node = |row: &Row| {
@@ -114,6 +120,7 @@ fn render(survey: &mut Survey, arguments: &Arguments) -> String {
         "controller": survey.presence.controller,
         "nodes": rows.iter().map(node).collect::<Vec<_>>(),
         "blockedPods": blocked,
+        "movablePods": moves.iter().map(|own| full_name(&own.pod.id)).collect::<Vec<_>>(),
         "gated": {"held": gated.held(), "heldFor": gated.held, "clearsInSeconds": gated.clears_in.map(duration::seconds)},
     });
     if arguments.watch { status.to_string() } else { format!("{status:#}") }

@@ -13,7 +13,8 @@ use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client};
 use rampmeter_api::names::RESTARTED_AFTER_CROWDING;
 use rampmeter_api::{pod, waiter_health};
-use rampmeter_controller::watch::{self, Change, Feed, Watchable};
+use rampmeter_controller::watch::{self, Change, Feed, Movables, Watchable};
+use rampmeter_core::rebalance::{Move, Rebalancer};
 use rampmeter_core::rescue::{self, Recent, Seconds};
 use rampmeter_core::{NodeOutlook, Pacer, PodId, QueuedPod};
 
@@ -30,6 +31,7 @@ pub struct Survey {
     recent: Recent,
     /// The UIDs of the pods that the controller has seen restarted after crowding.
     crowded: BTreeSet<String>,
+    movables: Movables,
     pacer: Pacer,
     feed: Feed,
     pods: Api<Pod>,
@@ -49,6 +51,7 @@ impl Survey {
             presence_read,
             recent,
             crowded: BTreeSet::new(),
+            movables: Movables::default(),
             pacer,
             feed,
             pods,
@@ -123,6 +126,7 @@ impl Survey {
     pub fn apply(&mut self, change: Change) {
         if let (Change::Pod(event), now) = (&change, self.now()) {
             self.feed.remember(&mut self.recent, now, event);
+            self.movables.pod_event(event, &self.feed);
             match &**event {
                 Event::Init => self.blocked.clear(),
                 Event::InitApply(pod) | Event::Apply(pod) if waiter_health::blockage(pod).is_some() => {
@@ -175,6 +179,15 @@ impl Survey {
 
     pub fn outlook(&mut self) -> Vec<NodeOutlook> {
         self.pacer.outlook(Feed::now())
+    }
+
+    /// The moves that would help now, and that no policy asks for.
+    pub fn missed_moves(&mut self) -> Vec<Move> {
+        let (backlogs, accepts) = (self.pacer.backlogs(Feed::now()), self.movables.accepts(&self.feed));
+        let moves =
+            Rebalancer::default().choose(Feed::now(), &backlogs, |pod, node| !pod.is_asked_for && accepts(pod, node));
+        // A node whose pods we can't see only looks idle.
+        if self.sees_all_pods() { moves } else { Vec::new() }
     }
 
     /// Call [`Survey::outlook`] first.

@@ -333,3 +333,19 @@ fn a_daemon_set_or_a_misspelt_list_is_named() {
         assert_refused(&[], &json!([node("a", 1), web(1), list]), "List");
     }
 }
+
+fn all_ready(flags: &[&str], objects: &Value) -> f64 {
+    let plan = plan(&[&["--strategy=rampmeter"], flags].concat(), objects);
+    plan["strategies"][0]["allReadySeconds"].as_f64().unwrap()
+}
+
+#[test]
+fn late_nodes_stay_idle_unless_held_pods_are_moved_and_pulls_take_their_time() {
+    let nodes = ["a", "b", "c", "d"].map(|name| node(name, 1));
+    let cluster = |more: &[Value]| Value::from([&nodes[..], &[web(60)], more].concat());
+    let moves = json!({"kind": "StartPolicy", "metadata": {"name": "moves"}, "spec": {"rebalance": true}});
+    let (at_once, late) = (all_ready(&[], &cluster(&[])), all_ready(&["--nodes-arrive-over=30s"], &cluster(&[])));
+    let moved = all_ready(&["--nodes-arrive-over=30s"], &cluster(&[moves]));
+    assert!(late > 180.0 && at_once < moved && moved < 0.7 * late, "{at_once} {moved} {late}");
+    assert!(all_ready(&["--pull=40s"], &cluster(&[])) > at_once + 20.0);
+}

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rampmeter_core::rebalance::Backlog;
 use rampmeter_core::{Avoid, Learned, Millis, News, Pod, PodId, PolicyOutlook, rescue};
 use tokio::sync::oneshot;
 
@@ -40,6 +41,7 @@ pub enum Input {
     AskProfiles(oneshot::Sender<Vec<(u64, Millis, Learned)>>),
     /// See [`rampmeter_core::Pacer::for_rescue`].
     AskCosts(Arc<str>, rescue::Node, oneshot::Sender<Option<rescue::Node>>),
+    AskBacklogs(oneshot::Sender<Vec<Backlog>>),
     /// It is answered only once the counts can be trusted.
     AskOutlooks(oneshot::Sender<Outlooks>),
     /// Shows that the task still takes its inputs.

@@ -37,7 +37,9 @@ pub use self::options::{Autoscaling, Kubelets, Options};
 pub use self::webhook::certificate::verify_certificate;
 pub use self::webhook::probe;
 use self::webhook::{admission, certificate, server};
-use self::write::{blocked, boosts, disruption, events, missed, permit, profiles, rescue, start_logs, statuses};
+use self::write::{
+    blocked, boosts, disruption, events, missed, permit, profiles, rebalance, rescue, start_logs, statuses,
+};
 
 /// How long a stopping replica goes on serving, while its address is taken out of the Service.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -80,6 +82,11 @@ pub async fn run(mut config: Config, options: Options, stop: impl Future<Output 
     if options.rescue {
         let rescue = rescue::keep(client.clone(), view.clone(), inputs.clone(), leadership.clone(), announcer.clone());
         tasks.spawn(forever(rescue));
+    }
+    if options.rebalance {
+        let moves =
+            rebalance::keep(client.clone(), view.clone(), inputs.clone(), leadership.clone(), announcer.clone());
+        tasks.spawn(forever(moves));
     }
     let mut routes = admission::routes(view.clone(), inputs);
     if options.autoscaling.serves_api {

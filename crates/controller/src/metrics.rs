@@ -78,6 +78,7 @@ pub struct Metrics {
     would_hold: Counter,
     pub unpaced_sidecars: Counter,
     pub rescues: By<Counter>,
+    pub moves: By<Counter>,
     pub boosts: By<Counter>,
     pub admissions: By<Counter>,
     pub admission_duration: Histogram,
@@ -124,6 +125,7 @@ impl Metrics {
                 "result",
                 &["evicted", "refused", "gaveUp"],
             ),
+            moves: all.by("moves", "Held pods that a policy's rebalance evicted, or was refused to", "result", &["evicted", "refused"]),
             boosts: all.by(
                 "boosts",
                 "Pods that were lent CPU or had a boost withheld, and boosts that were taken back or whose return was refused",

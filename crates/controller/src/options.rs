@@ -22,8 +22,10 @@ pub struct Options {
     pub webhook_port: u16,
     pub health_port: u16,
     pub tickets_per_second: u32,
-    /// It has the right to evict.
+    pub learns_order: bool,
+    /// With either, it has the right to evict.
     pub rescue: bool,
+    pub rebalance: bool,
     /// It has the right to resize.
     pub boost: bool,
     pub autoscaling: Autoscaling,

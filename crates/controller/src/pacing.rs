@@ -45,8 +45,9 @@ pub async fn run(
     announcer: Announcer,
 ) {
     let rate = NonZeroU32::new(view.options.tickets_per_second).unwrap_or(NonZeroU32::MIN);
+    let pacer = Pacer::new((!view.options.max_wait_grows).then_some(view.options.max_wait), rate);
     let mut driver = Driver {
-        pacer: Pacer::new((!view.options.max_wait_grows).then_some(view.options.max_wait), rate),
+        pacer: if view.options.learns_order { pacer } else { pacer.without_learned_order() },
         writes: Writes::new(client),
         view,
         announcer,
@@ -92,6 +93,7 @@ impl Driver {
             Input::AskWanted(reply) => drop(reply.send(Wanted::default())),
             Input::AskProfiles(reply) => drop(reply.send(self.pacer.unstored_profiles(now()))),
             Input::AskCosts(name, node, reply) => drop(reply.send(self.pacer.for_rescue(&name, node))),
+            Input::AskBacklogs(reply) => drop(reply.send(self.pacer.backlogs(now()))),
             Input::AskOutlooks(reply) if self.pacer.is_synced() => drop(reply.send(self.pacer.policy_outlooks(now()))),
             Input::AskOutlooks(_) => {}
             Input::Ping(reply) => drop(reply.send(())),

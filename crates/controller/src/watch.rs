@@ -11,12 +11,14 @@ mod guards;
 mod lean;
 mod mirror;
 mod missed;
+mod movables;
 mod policies;
 mod profiles;
 mod starts;
 mod stream;
 mod view;
 
+pub use self::movables::Movables;
 pub(crate) use boosts::Owed;
 pub use feed::{Change, Feed};
 pub(crate) use follow::follow_all;

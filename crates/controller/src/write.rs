@@ -7,6 +7,7 @@ pub mod events;
 pub mod missed;
 pub mod permit;
 pub mod profiles;
+pub mod rebalance;
 pub mod rescue;
 pub mod start_logs;
 pub mod statuses;

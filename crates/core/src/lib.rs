@@ -23,21 +23,23 @@ pub mod rescue;
 pub use cpu::{Share, Tier, cpu_shares, cpu_weight};
 pub use estimate::cost::{Cost, Source};
 pub use estimate::counters::{ContainerCounter, Counter, PodCounters};
-pub use estimate::profile::{Basis, Confidence, LONGEST_START_CPU, Profile, SAMPLES_KEPT, Sample, TAILS_KEPT};
+pub use estimate::profile::{
+    Basis, Confidence, LONGEST_START_CPU, NEEDS_KEPT, Need, Profile, SAMPLES_KEPT, Sample, TAILS_KEPT,
+};
 pub use estimate::profiles::Learned;
 pub use estimate::tail::{Reading, Tail};
 pub use guards::{image_guard, refusals};
 pub use pacer::cluster::News;
 pub use pacer::outlook::{NodeOutlook, PolicyOutlook, Tally};
 pub use pacer::{DEFAULT_WRITES_PER_SECOND, Pacer, Write};
-pub use pod::{Gate, Job, Patience, Pod, PodId, ReadySignal, Requests, Stage};
+pub use pod::{Exit, Gate, Job, Patience, Pod, PodId, ReadySignal, Requests, Stage};
 pub use policy::hold::{Awaited, Hold, Notice};
 pub use policy::probes::LongerProbes;
 pub use policy::rules::DepartedStart;
 pub use policy::steer::{AVOID_WEIGHTS, Avoid, NEUTRAL_WEIGHT};
 pub use policy::terms::{Dependency, HoldAt, Labels, Limits, Policy, Rate, Selector, Terms};
 pub use policy::told::{QueuedPod, Told};
-pub use policy::{boost, warmup};
+pub use policy::{boost, needs, rebalance, warmup};
 pub use protocol::reason::Reason;
 pub use protocol::ticket::{DEFAULT_MAX_WAIT, Order, Report, Ticket, TicketError, Went};
 pub use protocol::waiter;

@@ -23,6 +23,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use crate::protocol::delivery::Delivery;
+use crate::rebalance::Backlog;
 use crate::{Avoid, Learned, Millis, Notice, Order, Pod, PodId, QueuedPod, Reason, Ticket, rescue};
 use cluster::{Cluster, News};
 use outbox::Outbox;
@@ -58,6 +59,12 @@ impl Pacer {
         let mut cluster = Cluster::default();
         cluster.settings.max_wait = max_wait;
         Self { cluster, outbox: Outbox::new(writes_per_second) }
+    }
+
+    /// One that learns no order, and keeps to none that is stored.
+    pub fn without_learned_order(mut self) -> Self {
+        self.cluster.rules.needs.is_off = true;
+        self
     }
 
     /// Returns what the owner of a pod that has changed should be told.
@@ -217,6 +224,20 @@ impl Pacer {
         let crowding = |name: Arc<str>| outlook::crowding(nodes.get_mut(&name)?, now, profiles).map(|own| (name, own));
         let crowding = names.into_iter().filter_map(crowding).collect();
         steering.steer(now, pod, crowding, is_dry_run, profiles.work(pod))
+    }
+
+    /// For a [`crate::rebalance::Rebalancer`]. It is empty while no pod is held.
+    pub fn backlogs(&mut self, now: Millis) -> Vec<Backlog> {
+        let is_held = |name| self.cluster.nodes.get(name).is_some_and(|node| node.count(entry::Entry::is_held) > 0);
+        if !self.is_synced() || self.cluster.settings.paused || !self.cluster.wakeups.nodes().any(is_held) {
+            return Vec::new();
+        }
+        let pending = self.cluster.unscheduled().filter(|pod| !pod.is_deleted).filter_map(|pod| pod.owner).collect();
+        let Cluster { nodes, profiles, .. } = &mut self.cluster;
+        let mut all: Vec<_> =
+            nodes.values_mut().filter_map(|node| outlook::backlog(node, now, profiles, &pending)).collect();
+        all.sort_by(|a, b| a.node.cmp(&b.node));
+        all
     }
 
     /// How each node stands, with nothing decided.

@@ -50,6 +50,8 @@ pub struct Pod {
     pub ticket: Option<Ticket>,
     pub report: Option<Report>,
     pub stage: Stage,
+    /// Its apps' last run, if that ended by itself: not by a signal, nor for lack of memory.
+    pub last_exit: Option<Exit>,
     pub is_deleted: bool,
     /// Its running containers began far apart, so the last one's start says little about the pod's.
     pub began_apart: bool,
@@ -87,6 +89,13 @@ pub(crate) fn fingerprint(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exit {
+    /// On the clock of [`Pod::began_on_node`].
+    pub at: Millis,
+    pub lasted: Millis,
 }
 
 /// What `after` needs of a Job, which has no pod between two tries.

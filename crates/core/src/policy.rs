@@ -3,7 +3,9 @@
 pub mod boost;
 pub mod gates;
 pub mod hold;
+pub mod needs;
 pub mod probes;
+pub mod rebalance;
 pub mod rules;
 pub mod steer;
 pub mod terms;

@@ -36,7 +36,8 @@ impl Scenario {
     fn victims_at(&mut self, cpu: Millis, run: Run) -> Vec<usize> {
         self.set_guesses(cpu);
         let outcome = simulate(self, run, &|_| {});
-        let victims = outcome.traces.iter().filter(|own| own.restarts > 0 || self.misses_deadline(own, &outcome));
+        let victims =
+            outcome.traces.iter().filter(|own| own.restarts > own.exits || self.misses_deadline(own, &outcome));
         let mut services: Vec<_> = victims.map(|trace| trace.service).collect();
         services.sort_unstable();
         services.dedup();

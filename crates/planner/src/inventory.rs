@@ -64,6 +64,8 @@ pub struct Inventory {
     pub not_planned: Vec<String>,
     /// Fields that would change the plan if they were spelt and placed rightly.
     pub misspelt: Vec<String>,
+    /// How long each workload's image takes to pull, on a node that has yet to run it.
+    pub pull: Millis,
     /// What the user may not list in the cluster.
     pub unread: Vec<String>,
     /// What was passed over or assumed.
@@ -111,6 +113,14 @@ impl Inventory {
                 && before.is_none_or(|word| word == own.namespace || word.eq_ignore_ascii_case(&own.kind.to_string()))
         };
         self.workloads.iter_mut().filter(is_meant).map(|own| own.stated_cost = Some(cpu)).count() > 0
+    }
+
+    /// The first node is there at once, and the last after `period`.
+    pub fn spread_arrivals(&mut self, period: Millis) {
+        let gaps = self.machines.len().saturating_sub(1).max(1) as Millis;
+        (0..)
+            .zip(&mut self.machines)
+            .for_each(|(place, machine)| machine.arrives = period.saturating_mul(place) / gaps);
     }
 
     /// How many nodes of this size the waking pods need, with a fifth of each left over.

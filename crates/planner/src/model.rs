@@ -1,12 +1,13 @@
 //! Runs a scenario on the simulator.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use rampmeter_core::needs::reaches;
 use rampmeter_core::{Limits, MINUTE, Millis, Policy};
 use rampmeter_sim::{Cluster, Ending, Machine, Model, Placed, Run, Strategy};
 use rayon::prelude::*;
 
-use crate::service::Service;
 use crate::{Event, Outcome, Scenario};
 
 /// The clock starts here, so that what was running already has a past.
@@ -17,9 +18,11 @@ const CELL_NODES: usize = 50;
 
 /// The nodes of a large cluster are modelled apart, in cells that each have a controller, unless something ties their
 /// pods together. The cells don't depend on the machine, so neither does the result.
-fn cells(scenario: &Scenario, strategy: Strategy) -> Vec<Vec<Placed>> {
-    let spans_nodes = |policy: &Arc<Policy>| policy.cluster != Limits::default() || !policy.after.is_empty();
-    let is_tied = scenario.services.iter().any(|service| service.is_ordered)
+fn cells(scenario: &Scenario, strategy: Strategy, has_needs: bool) -> Vec<Vec<Placed>> {
+    let spans_nodes =
+        |policy: &Arc<Policy>| policy.cluster != Limits::default() || !policy.after.is_empty() || policy.rebalance;
+    let is_tied = has_needs
+        || scenario.services.iter().any(|service| service.is_ordered)
         || (strategy == Strategy::Rampmeter && scenario.policies.iter().any(spans_nodes));
     let count = if is_tied { 1 } else { scenario.machines.len().div_ceil(CELL_NODES) };
     let mut cells = vec![Vec::new(); count];
@@ -31,11 +34,40 @@ fn cells(scenario: &Scenario, strategy: Strategy) -> Vec<Vec<Placed>> {
     cells
 }
 
+/// For each service, the others that its profile says it needs. A cycle is a wrong guess, since none of it could start.
+fn needs(scenario: &Scenario) -> Vec<Vec<usize>> {
+    let needs_of = |owner: u64| {
+        scenario
+            .profiles
+            .get(&owner)
+            .into_iter()
+            .flat_map(|own| &own.profile.needs)
+            .map(|need| need.owner)
+            .collect::<Vec<_>>()
+    };
+    let places: HashMap<_, _> = scenario.services.iter().map(|own| own.pod.owner).zip(0..).collect();
+    let of_owner = |owner: u64| {
+        let acyclic = needs_of(owner).into_iter().filter(|&other| !reaches(other, owner, needs_of));
+        acyclic.filter_map(|other| places.get(&Some(other)).copied()).collect()
+    };
+    scenario.services.iter().map(|own| own.pod.owner.map(of_owner).unwrap_or_default()).collect()
+}
+
+fn machine(own: &crate::Machine) -> Machine {
+    let (arrives, bytes, most_pods) = (own.arrives, own.allocatable.bytes, own.most_pods);
+    Machine { arrives, bytes, most_pods, ..Machine::new(&own.name, own.allocatable.millicores) }
+}
+
 /// `progress` is told how many more pods are Ready.
 pub fn simulate(scenario: &Scenario, run: Run, progress: &(dyn Fn(usize) + Sync)) -> Outcome {
     let cluster = Arc::new(Cluster {
-        machines: scenario.machines.iter().map(|own| Machine::new(&own.name, own.allocatable.millicores)).collect(),
-        services: scenario.services.iter().map(Service::simulated).collect(),
+        machines: scenario.machines.iter().map(machine).collect(),
+        services: scenario
+            .services
+            .iter()
+            .zip(needs(scenario))
+            .map(|(own, needs)| own.simulated(needs, scenario.pull))
+            .collect(),
         policies: scenario.policies.clone(),
         profiles: scenario.profiles.clone(),
         namespaces: scenario.namespaces.clone(),
@@ -48,7 +80,7 @@ pub fn simulate(scenario: &Scenario, run: Run, progress: &(dyn Fn(usize) + Sync)
             Model::with_arrivals(cluster.clone(), pods, run, &scenario.arrivals).finish(scenario.stays_up, progress);
         Outcome { strategy: run.strategy, ended, writes, restarts_of_others: 0, learned, traces, cpu_changes }
     };
-    let cells = cells(scenario, run.strategy);
+    let cells = cells(scenario, run.strategy, cluster.services.iter().any(|own| !own.needs.is_empty()));
     let outcomes: Vec<_> = if cells.len() == 1 {
         cells.into_iter().map(of_cell).collect()
     } else {

@@ -61,6 +61,11 @@ impl Outcome {
         ]
     }
 
+    /// The restarts that followed an app's own exit.
+    pub(crate) fn exits(&self) -> u64 {
+        self.traces.iter().map(|trace| u64::from(trace.exits)).sum()
+    }
+
     pub fn restarts(&self) -> u64 {
         self.traces.iter().map(|trace| u64::from(trace.restarts)).sum()
     }

@@ -58,7 +58,9 @@ pub(crate) struct Scheduler<'a> {
 impl<'a> Scheduler<'a> {
     pub fn new(machines: &'a [Machine]) -> Self {
         let (needs_met, pools, closed) = Default::default();
-        Self { machines, taken: vec![Taken::default(); machines.len()], needs_met, pools, closed }
+        // Pods are Pending from the outset, so they fill each node before the next has come.
+        let empty = |machine: &Machine| Taken { score: machine.arrives << 30, ..Taken::default() };
+        Self { machines, taken: machines.iter().map(empty).collect(), needs_met, pools, closed }
     }
 
     pub fn close(&mut self, node: usize) {

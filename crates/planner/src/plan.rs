@@ -64,11 +64,12 @@ impl Plan {
         let is_wake = scenario.event == Event::Wake;
         let with_others = is_wake.then(|| WithOthers::of(inventory, assumed, runs, runner)).flatten();
         let seen = Seen::of(&scenario, inventory).filter(|_| is_wake);
-        let restarts_under = |strategy: Strategy| {
+        let kills_under = |strategy: Strategy| {
             let widest = with_others.as_ref().map_or(&scenario, |own| &own.scenario);
-            runner.simulate(widest, Run { strategy, keeps_timelines: false, ..runs[0] }).restarts()
+            let outcome = runner.simulate(widest, Run { strategy, keeps_timelines: false, ..runs[0] });
+            outcome.restarts() - outcome.exits()
         };
-        let is_belied = seen.as_ref().is_some_and(|seen| restarts_under(seen.strategy) == 0);
+        let is_belied = seen.as_ref().is_some_and(|seen| kills_under(seen.strategy) == 0);
         Ok(Self { scenario, outcomes, break_even, assumed: assumed.clone(), seen, is_belied, with_others })
     }
 

@@ -84,6 +84,8 @@ pub struct Scenario {
     pub(crate) namespaces: BTreeMap<Arc<str>, Labels>,
     /// How long the pods stay once all are Ready. The controller goes on learning meanwhile.
     pub stays_up: Millis,
+    /// See [`Inventory::pull`].
+    pub(crate) pull: Millis,
 }
 
 impl Scenario {
@@ -102,6 +104,7 @@ impl Scenario {
             profiles: inventory.profiles.clone(),
             namespaces: BTreeMap::new(),
             stays_up: 0,
+            pull: inventory.pull,
         }
     }
 

@@ -66,6 +66,7 @@ pub(crate) struct Service {
     /// As the controller would see a replica, once the webhook has been at it.
     pub pod: core::Pod,
     pub is_ordered: bool,
+    pub is_movable: bool,
     /// Kept only where a policy steers its pods.
     pub steered_spec: Option<Box<PodSpec>>,
 }
@@ -185,6 +186,9 @@ impl Service {
             paced_probes: probes(admitted),
             patience_of_others: [&plain, admitted].map(patience_of_others),
             exemption,
+            is_movable: terms.asks_for_rebalance()
+                && workload.is_movable()
+                && inventory.machines.iter().all(|own| !own.is_cordoned && own.takes(workload.spec())),
             terms,
             pod: facts,
             is_ordered: workload.is_ordered && workload.awake_replicas > 1,
@@ -221,14 +225,17 @@ impl Service {
         !self.knows_threads && self.is_too_slow_alone(boost, 1000) && !self.is_too_slow_alone(boost, node_millicores)
     }
 
-    pub fn simulated(&self) -> sim::Service {
-        let Self { start, serves_millicores, probes, paced_probes, is_ordered, .. } = *self;
+    /// `needs` are the places of other services, and `pull` the time that its image takes.
+    pub fn simulated(&self, needs: Vec<usize>, pull: Millis) -> sim::Service {
+        let Self { start, serves_millicores, probes, paced_probes, is_ordered, is_movable, .. } = *self;
         let (terms, pod) = (self.terms.clone(), self.pod.clone());
         let boosted_millicores = self.boost.millicores;
         sim::Service {
             start,
             serves_millicores,
-            pull: 0,
+            pull,
+            needs,
+            is_movable,
             probes,
             paced_probes,
             boosted_millicores,

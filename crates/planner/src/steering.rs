@@ -84,8 +84,9 @@ impl Scoring for LoadPacking {
 
 impl Scenario {
     pub(crate) fn steer(&mut self) {
-        if self.services.iter().all(|service| service.steered_spec.is_none()) || matches!(self.event, Event::Reboot(_))
-        {
+        // Pods are steered as they are created, when later nodes don't exist yet.
+        let has_no_choice = matches!(self.event, Event::Reboot(_)) || self.machines.iter().any(|own| own.arrives > 0);
+        if has_no_choice || self.services.iter().all(|service| service.steered_spec.is_none()) {
             return;
         }
         let mut pacer = Pacer::default();

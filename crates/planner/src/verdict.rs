@@ -160,6 +160,9 @@ impl Plan {
             }
             0 if is_sure && unpaced.all_ready().is_some() => "No stampede. That speaks of the CPU alone.",
             0 => "No planned pod restarts, but this is no all-clear.",
+            restarts if restarts == unpaced.exits() => {
+                "No probe kills a start, but apps exit until what they need is up."
+            }
             restarts if is_hopeless && paced.is_some_and(|paced| restarts > 2 * paced.restarts()) => {
                 "This cluster stampedes, and some starts are killed even alone."
             }

@@ -7,7 +7,7 @@ use rampmeter_core::{Millis, Ticket};
 /// Well below any latency in the model. Things that fall in one step share the work that follows from them.
 const STEP: Millis = 50;
 
-/// Each names a pod, or for `WorkEnds` a node. A run number tells whether it has been overtaken by a kill.
+/// Each names a pod, or for `WorkEnds` and `NodeArrives` a node. A run number tells whether it has been overtaken by a kill.
 pub(crate) enum Happening {
     Created(usize),
     Bound(usize),
@@ -22,6 +22,8 @@ pub(crate) enum Happening {
     Ready(usize),
     Status(usize),
     Reads,
+    NodeArrives(usize),
+    Rebalances,
 }
 
 pub(crate) fn rounded(time: Millis) -> Millis {

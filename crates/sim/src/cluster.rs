@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rampmeter_core::{Labels, Learned, Millis, Pod, Policy, Rate, Terms};
+use rampmeter_core::{Labels, Learned, Millis, News, Pod, Policy, Rate, Terms};
 
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
@@ -40,11 +40,30 @@ pub struct Machine {
     pub slowness: f64,
     /// How far its kubelet falls behind while it sets pods up. The control plane doesn't wait for such a kubelet.
     pub lag: Millis,
+    /// How long after the outset it joins the cluster.
+    pub arrives: Millis,
+    /// Its memory and its pod limit, which matter only to pods that are moved.
+    pub bytes: u64,
+    pub most_pods: u32,
 }
 
 impl Machine {
     pub fn new(name: &str, millicores: u64) -> Self {
-        Self { name: name.into(), millicores, has_cgroup_v1: false, is_read: true, slowness: 1.0, lag: 0 }
+        Self {
+            name: name.into(),
+            millicores,
+            has_cgroup_v1: false,
+            is_read: true,
+            slowness: 1.0,
+            lag: 0,
+            arrives: 0,
+            bytes: u64::MAX,
+            most_pods: u32::MAX,
+        }
+    }
+
+    pub(crate) fn news(&self) -> News {
+        News::Node { name: self.name.to_string(), millicores: self.millicores, cpus: 0, is_ready: true }
     }
 }
 
@@ -65,6 +84,10 @@ pub struct Service {
     pub pod: Pod,
     /// Each replica is created once the one before it is Ready.
     pub is_ordered: bool,
+    /// Its app exits halfway through its start, unless each of these services answers.
+    pub needs: Vec<usize>,
+    /// Its owner would replace a pod, and any node with room would take that.
+    pub is_movable: bool,
 }
 
 /// What one start really takes.

@@ -7,7 +7,7 @@ use rampmeter_core::{DEFAULT_MAX_WAIT, Gate, Millis, News, Order, Pacer, Pod, Po
 use crate::agenda::Happening;
 use crate::counters::NODE_CLOCK;
 use crate::replica::{State, Stored};
-use crate::{Model, Strategy};
+use crate::{Machine, Model, Strategy};
 
 /// From a decision to the file in the pod's volume, as measured on a real node.
 const TICKET_DELAY: Range<Millis> = 100..1100;
@@ -28,12 +28,8 @@ impl Model {
 
     pub(crate) fn listed(&self) -> Pacer {
         let (mut pacer, cluster) = (Pacer::new(None, self.write_rate), &self.cluster);
-        let nodes = self.node_named.values().map(|&node| &cluster.machines[node]).map(|machine| News::Node {
-            name: machine.name.to_string(),
-            millicores: machine.millicores,
-            cpus: 0,
-            is_ready: true,
-        });
+        let machines = self.node_named.values().map(|&node| &cluster.machines[node]);
+        let nodes = machines.filter(|machine| cluster.origin + machine.arrives <= self.now).map(Machine::news);
         let namespaces =
             cluster.namespaces.iter().map(|(name, own)| News::Namespace(name.to_string(), Some(own.clone())));
         let policies = cluster.policies.iter().map(|policy| News::Policy(policy.clone(), Vec::new()));
@@ -52,7 +48,11 @@ impl Model {
             return;
         }
         let (service, name) = (self.service(pod), pod.to_string().into());
-        let id = PodId { namespace: service.pod.id.namespace.clone(), uid: std::sync::Arc::clone(&name), name };
+        let uid = match self.replicas[pod].moves {
+            0 => std::sync::Arc::clone(&name),
+            moves => format!("{name}-{moves}").into(),
+        };
+        let id = PodId { namespace: service.pod.id.namespace.clone(), uid, name };
         let ticket = self.has_waiter(pod).then(|| {
             if self.is_unattended {
                 return service.terms.unattended_ticket(DEFAULT_MAX_WAIT);
@@ -67,8 +67,21 @@ impl Model {
         let (now, began) = (self.now, self.began(pod));
         let replica = &mut self.replicas[pod];
         replica.volume.clone_from(&ticket);
-        replica.stored =
-            Some(Stored { id, gate, ticket, report: None, stage, told: now, began, created: now, edited: None }.into());
+        replica.stored = Some(
+            Stored {
+                id,
+                gate,
+                ticket,
+                report: None,
+                stage,
+                told: now,
+                began,
+                last_exit: None,
+                created: now,
+                edited: None,
+            }
+            .into(),
+        );
         self.show(pod);
     }
 
@@ -90,9 +103,9 @@ impl Model {
     }
 
     pub(crate) fn send_status(&mut self, pod: usize) {
-        let began = self.began(pod);
+        let (began, last_exit) = (self.began(pod), self.replicas[pod].last_exit);
         if let (Some(stage), Some(stored)) = (self.stage(pod), &mut self.replicas[pod].stored) {
-            (stored.stage, stored.told, stored.began) = (stage, self.now, began);
+            (stored.stage, stored.told, stored.began, stored.last_exit) = (stage, self.now, began, last_exit);
             self.show(pod);
         }
     }
@@ -128,6 +141,7 @@ impl Model {
             report: stored.report.filter(|_| !matches!(stage, Stage::Preparing | Stage::Waiting { .. })),
             stage,
             began_on_node: stored.began,
+            last_exit: stored.last_exit,
             labels: template.labels.clone(),
             apps: template.apps.clone(),
             ..*template

@@ -4,13 +4,13 @@
 
 use std::ops::Range;
 
-use rampmeter_core::{Gate, MINUTE, Millis, SECOND};
+use rampmeter_core::{Exit, Gate, MINUTE, Millis, SECOND};
 
 use crate::agenda::Happening;
-use crate::counters::{Cached, HOUSEKEEPING};
+use crate::counters::{Cached, HOUSEKEEPING, NODE_CLOCK};
 use crate::probing::Probing;
 use crate::replica::State;
-use crate::{Activity, Model, Strategy};
+use crate::{Activity, Model, Service, Strategy};
 
 /// The kubelet's and runtime's own work for a pod, and more for its waiter. They get through pods at this rate.
 pub const POD_WORK: Millis = 350;
@@ -182,8 +182,22 @@ impl Model {
     pub(crate) fn computes(&mut self, pod: usize, run: u32) {
         if self.replicas[pod].trace.restarts == run {
             let start = self.service(pod).start;
-            self.burn(pod, start.millicores, (start.cpu + LAUNCH_CPU) as f64);
+            self.replicas[pod].is_unchecked = !self.service(pod).needs.is_empty();
+            let cpu = if self.replicas[pod].is_unchecked { start.cpu / 2 } else { start.cpu };
+            self.burn(pod, start.millicores, (cpu + LAUNCH_CPU) as f64);
         }
+    }
+
+    fn check_needs(&mut self, pod: usize) {
+        let State::Running { began, .. } = self.replicas[pod].state else { return };
+        let Service { needs, start, .. } = self.service(pod);
+        if needs.iter().all(|&service| self.answers[service]) {
+            return self.burn(pod, start.millicores, start.cpu.div_ceil(2) as f64);
+        }
+        self.kill(pod);
+        let replica = &mut self.replicas[pod];
+        replica.last_exit = Some(Exit { at: NODE_CLOCK + self.now, lasted: self.now - began });
+        replica.trace.exits += 1;
     }
 
     pub(crate) fn serve(&mut self, pod: usize) {
@@ -197,9 +211,13 @@ impl Model {
         self.disturbed.push(node);
         for (pod, used) in finished {
             self.replicas[pod].used += used;
+            if std::mem::take(&mut self.replicas[pod].is_unchecked) {
+                self.check_needs(pod);
+                continue;
+            }
             let start = self.service(pod).start;
             if let State::Running { began, answers: answers @ false, .. } = &mut self.replicas[pod].state {
-                *answers = true;
+                (*answers, self.answers[self.pods[pod].service]) = (true, true);
                 let began = *began;
                 self.replicas[pod].trace.took = self.now - began;
                 // The sync that writes the status waits for a relist.
@@ -236,7 +254,7 @@ impl Model {
 
     pub(crate) fn kill(&mut self, pod: usize) {
         let (run, replica) = (self.replicas[pod].trace.restarts, &mut self.replicas[pod]);
-        (replica.state, replica.trace.restarts) = (State::BackOff, run + 1);
+        (replica.state, replica.trace.restarts, replica.last_exit) = (State::BackOff, run + 1, None);
         replica.trace.timeline.last_mut().into_iter().for_each(|(_, activity)| *activity = Activity::Wasted);
         self.record(pod, Activity::BackOff);
         self.log.iter_mut().for_each(|log| log.kills.push((self.now, pod)));

@@ -11,6 +11,7 @@ mod cpu;
 mod faults;
 mod kubelet;
 mod model;
+mod moves;
 mod probing;
 mod replica;
 mod waiting;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use rampmeter_core::rebalance::Rebalancer;
 use rampmeter_core::{DEFAULT_WRITES_PER_SECOND, Learned, Millis, Pacer, SECOND};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -62,6 +63,9 @@ pub struct Model {
     pub(crate) is_cheap: Vec<bool>,
     /// The nodes whose CPU has to be divided again.
     pub(crate) disturbed: Vec<usize>,
+    /// For each service: a replica answers, or it has none that has to start.
+    pub(crate) answers: Vec<bool>,
+    pub(crate) rebalancer: Rebalancer,
     pub(crate) boots: u32,
     pub(crate) ready: usize,
     pub(crate) writes: u64,
@@ -120,6 +124,8 @@ impl Model {
             pulls: HashMap::new(),
             is_cheap: cluster.services.iter().map(|service| cluster.is_cheap(service)).collect(),
             disturbed: Vec::new(),
+            answers: vec![true; cluster.services.len()],
+            rebalancer: Rebalancer::default(),
             boots: 0,
             ready: 0,
             writes: 0,
@@ -127,13 +133,25 @@ impl Model {
             cluster,
             pods,
         };
+        for starts in [true, false] {
+            model.pods.iter().filter(|pod| pod.starts == starts).for_each(|pod| model.answers[pod.service] = !starts);
+        }
         (0..model.pods.len()).for_each(|pod| model.place(pod));
+        if model.may_rebalance() {
+            model.node_named.extend(model.cluster.machines.iter().map(|machine| machine.name.clone()).zip(0..));
+        }
         if run.strategy == Strategy::Rampmeter {
             model.start_controller();
             // It leaves the pods that were there the holds that they keep for a reboot.
             model.decide();
             model.writes = 0;
             model.agenda.add(model.now, Happening::Reads);
+            for (node, machine) in model.cluster.machines.iter().enumerate().filter(|(_, own)| own.arrives > 0) {
+                model.agenda.add(model.now + machine.arrives, Happening::NodeArrives(node));
+            }
+            if model.may_rebalance() {
+                model.agenda.add(model.now, Happening::Rebalances);
+            }
         }
         model.boots = u32::from(model.cluster.is_reboot);
         (0..model.pods.len()).for_each(|pod| model.plan_creation(pod, arrivals));
@@ -152,7 +170,7 @@ impl Model {
         self.start_controller();
     }
 
-    fn place(&mut self, pod: usize) {
+    pub(crate) fn place(&mut self, pod: usize) {
         let (placed, share) = (self.pods[pod], self.service(pod).pod.share);
         self.nodes[placed.node].pods.push(pod);
         self.nodes[placed.node].cpu.reserve(share);
@@ -178,6 +196,7 @@ impl Model {
                 _ if self.cluster.machines[placed.node].lag > 0 => placed.number * CREATION,
                 _ => arrivals.get(placed.number as usize).copied().unwrap_or(0),
             };
+            let delay = delay.max(self.cluster.machines[placed.node].arrives);
             self.agenda.add(self.now.saturating_add(delay), Happening::Created(pod));
             if self.cluster.creates_at_once && delay == 0 && self.replicas[pod].stored.is_none() {
                 self.store(pod);
@@ -243,6 +262,8 @@ impl Model {
                 Happening::Ready(pod) => self.turns_ready(pod),
                 Happening::Status(pod) => self.send_status(pod),
                 Happening::Reads => self.read_kubelets(),
+                Happening::NodeArrives(node) => self.tell(self.cluster.machines[node].news()),
+                Happening::Rebalances => self.rebalance(),
             }
         }
         self.divide_cpu();

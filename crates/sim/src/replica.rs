@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rampmeter_core::waiter::Waiter;
-use rampmeter_core::{Gate, Millis, Pod, PodId, Report, Stage, Ticket};
+use rampmeter_core::{Exit, Gate, Millis, Pod, PodId, Report, Stage, Ticket};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -31,6 +31,8 @@ pub struct Trace {
     pub node: usize,
     pub ready_at: Option<Millis>,
     pub restarts: u32,
+    /// Those of them that followed the app's own exit.
+    pub exits: u32,
     /// How long its app's last run took to answer.
     pub took: Millis,
     /// When each began. Empty unless the run keeps timelines.
@@ -66,6 +68,7 @@ pub(crate) struct Stored {
     /// When the kubelet told of `stage`, and when the app that it tells of began.
     pub told: Millis,
     pub began: Option<Millis>,
+    pub last_exit: Option<Exit>,
     pub created: Millis,
     /// Stands in for its service's.
     pub edited: Option<Box<Pod>>,
@@ -83,6 +86,11 @@ pub(crate) struct Replica {
     /// The CPU time of its tasks that have ended, and the part of it that earlier runs of its app used.
     pub used: f64,
     pub used_before_run: f64,
+    /// It is in the first half of its start, and has yet to look for what it needs.
+    pub is_unchecked: bool,
+    pub last_exit: Option<Exit>,
+    /// How often it has been replaced.
+    pub moves: u32,
     /// The counters of the pod and of its app.
     pub cached: [Cached; 2],
     random: Xoshiro256PlusPlus,
@@ -98,6 +106,7 @@ impl Replica {
                 node: placed.node,
                 ready_at: None,
                 restarts: 0,
+                exits: 0,
                 took: 0,
                 timeline: Vec::new(),
             },
@@ -106,6 +115,9 @@ impl Replica {
             stored: None,
             used: 0.0,
             used_before_run: 0.0,
+            is_unchecked: false,
+            last_exit: None,
+            moves: 0,
             cached: Default::default(),
             random: Xoshiro256PlusPlus::seed_from_u64(seed),
         }

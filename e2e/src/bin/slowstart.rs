@@ -3,6 +3,7 @@
 //! `THREADS` threads share that work, and `TAIL_MS` more is used after it has begun to answer, as a JIT would.
 //! `WAIT_MS` pass before any of it, as they would for a database.
 //! With `EXIT_MS` it fails after that time, wherever it has got to.
+//! `PROVIDES` names a file that it locks once it answers. It fails halfway if the file that `NEEDS` names is not locked.
 //! A request for `/work/N` takes N milliseconds of processor time.
 //! `slowstart pause` does nothing until it is stopped, which is all that a sandbox image needs.
 
@@ -34,7 +35,13 @@ fn main() -> io::Result<()> {
     for _ in 1..setting("THREADS", 1)? {
         thread::spawn(move || work_until(startup));
     }
+    work_until(startup / 2);
+    if lock_file("NEEDS")?.is_some_and(|file| file.try_lock_shared().is_ok()) {
+        process::exit(1);
+    }
     work_until(startup);
+    let provided = lock_file("PROVIDES")?;
+    provided.iter().try_for_each(File::lock)?;
     thread::spawn(move || work_until(startup + tail));
 
     for mut probe in TcpListener::bind(format!("0.0.0.0:{}", setting("PORT", 8080)?))?.incoming().flatten() {
@@ -53,6 +60,10 @@ fn main() -> io::Result<()> {
 fn setting(name: &str, default: u64) -> io::Result<u64> {
     env::var(name)
         .map_or(Ok(default), |text| text.parse().map_err(|error| io::Error::other(format!("{name}={text}: {error}"))))
+}
+
+fn lock_file(setting: &str) -> io::Result<Option<File>> {
+    env::var_os(setting).map(File::create).transpose()
 }
 
 fn work_until(total: Duration) {

@@ -115,7 +115,7 @@ impl Cluster {
             self.sandbox.write(&copy, fs::read(&real).with_context(|| format!("cannot read {real}"))?)?;
             self.sandbox.inside("mount").args(["--bind", &copy, &real]).run()?;
         }
-        for directory in ["/run", "/var/log", "/var/lib/kubelet", "/var/lib/cni"] {
+        for directory in ["/run", "/run/locks", "/var/log", "/var/lib/kubelet", "/var/lib/cni"] {
             self.mount_tmpfs(directory)?;
         }
         // Volumes need shared mounts. These are shared only among themselves: `unshare` cut them off from the machine's.

@@ -59,6 +59,19 @@ impl Fleet {
         Self { services: services.map(|(service, time)| service.pulled_in(time)).collect() }
     }
 
+    /// Fourteen apps that exit until a config server is up, which exits until a slow database is.
+    pub fn tiers() -> Self {
+        let app = Service { needs: Some("svc-7".into()), ..service("svc", 2, 2000, 30) };
+        let config = Service { needs: Some("svc-8".into()), is_needed: true, ..service("svc-7", 1, 3000, 30) };
+        let database = Service { wait: Duration::from_secs(15), is_needed: true, ..service("svc-8", 1, 6000, 60) };
+        Self { services: [copies(7, app), vec![config, database]].concat() }
+    }
+
+    /// Sixteen long starts that may run on any node.
+    pub fn pile() -> Self {
+        Self { services: copies(8, Service { probe_period: Duration::from_secs(2), ..service("svc", 2, 15_000, 60) }) }
+    }
+
     /// For eight cores: sixteen equal pods on two threads each.
     pub fn office() -> Self {
         Self { services: copies(8, Service { threads: 2, ..large("svc", 2, 100, 120) }) }
@@ -134,6 +147,7 @@ mod tests {
         );
         let cold = [Fleet::cold(), Fleet::heavy_images()].map(|fleet| (fleet.pull_time().as_secs(), size(fleet)));
         assert_eq!(cold, [(40, (20, 60_000)), (72, (24, 24_000))]);
+        assert_eq!([Fleet::tiers(), Fleet::pile()].map(size), [(16, 37_000), (16, 240_000)]);
         let for_eight = [Fleet::office(), Fleet::estate(), Fleet::late()];
         assert_eq!(for_eight.map(size), [(16, 1_600_000), (16, 1_097_000), (16, 1_280_000)]);
     }

@@ -16,7 +16,7 @@ use crate::{beside_others, on_cluster};
 const TAKEOVER: Duration = Duration::from_secs(20);
 /// Well under the 15 s in which a lease runs out, with room for the kubelet to deliver the signal.
 const AT_ONCE: Duration = Duration::from_secs(5);
-const OTHER_NODE: &str = "node-2";
+pub const OTHER_NODE: &str = "node-2";
 
 #[test]
 #[ignore = "slow"]
@@ -129,7 +129,7 @@ fn wait_until_movable(cluster: &Cluster, value: &str) -> Result<()> {
 }
 
 /// It passes for Ready until the node controller misses its heartbeats, after about 50 s.
-fn add_node_without_kubelet(cluster: &Cluster) -> Result<()> {
+pub fn add_node_without_kubelet(cluster: &Cluster) -> Result<()> {
     let real = cluster.get(&["node", NODE_NAME])?;
     let mut labels = real["metadata"]["labels"].clone();
     labels["kubernetes.io/hostname"] = OTHER_NODE.into();

@@ -11,12 +11,12 @@ use crate::Benchmark::{self, *};
 use crate::table::{seconds, table};
 use crate::{Baseline, WakeOptions};
 
-const SMALL_NODE: [Benchmark; 8] = [Morning, Mixed, Legacy, Calm, Tiny, Tails, Cold, HeavyImages];
+const SMALL_NODE: [Benchmark; 9] = [Morning, Mixed, Legacy, Calm, Tiny, Tails, Cold, HeavyImages, Tiers];
 const BIG_NODE: [Benchmark; 3] = [Office, Estate, Late];
 
 pub fn measure(only: Option<Benchmark>, options: &WakeOptions) -> Result<Value> {
     let benchmarks = match only {
-        None if GuestNode::IS_SUPPORTED => [&SMALL_NODE[..], &BIG_NODE, &[Reboot, Crash, Waiter]].concat(),
+        None if GuestNode::IS_SUPPORTED => [&SMALL_NODE[..], &BIG_NODE, &[Pile, Reboot, Crash, Waiter]].concat(),
         None => {
             eprintln!("Leaving out the big node's fleets, which need amd64.");
             [&SMALL_NODE[..], &[Reboot, Crash, Waiter]].concat()
@@ -70,6 +70,8 @@ fn scenario(benchmark: Benchmark, options: &WakeOptions) -> Result<Option<Scenar
         Tails => Fleet::tails(),
         Cold => Fleet::cold(),
         HeavyImages => Fleet::heavy_images(),
+        Tiers => Fleet::tiers(),
+        Pile => Fleet::pile(),
         Office => Fleet::office(),
         Estate => Fleet::estate(),
         Late => Fleet::late(),
@@ -81,7 +83,10 @@ fn scenario(benchmark: Benchmark, options: &WakeOptions) -> Result<Option<Scenar
         Crash => Trigger::Crash,
         _ => Trigger::ScaleUp,
     };
-    let node = if options.on_big_node || matches!(benchmark, Office | Estate | Late) {
+    let node = if matches!(benchmark, Pile) {
+        ensure!(!options.on_big_node && options.serving.is_none(), "{name} runs on both nodes, with nothing serving");
+        Node::SmallThenBig
+    } else if options.on_big_node || matches!(benchmark, Office | Estate | Late) {
         let needs_small_node = trigger != Trigger::ScaleUp || !fleet.pull_time().is_zero();
         ensure!(!needs_small_node, "{name} runs only on the small node: name another fleet");
         Node::Big { serving: options.serving.unwrap_or(if matches!(benchmark, Estate) { 2 } else { 0 }) }
@@ -89,7 +94,11 @@ fn scenario(benchmark: Benchmark, options: &WakeOptions) -> Result<Option<Scenar
         ensure!(options.serving.unwrap_or(0) == 0, "{name} runs on one core: --serving needs --on-big-node");
         Node::Small
     };
-    let policy = matches!(benchmark, Gates).then(|| json!({"holdAt": "Scheduling", "cluster": {"maxStarting": 3}}));
+    let policy = match benchmark {
+        Gates => Some(json!({"holdAt": "Scheduling", "cluster": {"maxStarting": 3}})),
+        Pile => Some(json!({"rebalance": true})),
+        _ => None,
+    };
     Ok(Some(Scenario { name, fleet, node, trigger, policy, options }))
 }
 

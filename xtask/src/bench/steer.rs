@@ -1,31 +1,23 @@
 //! A burst on nine half-full, idle nodes and an empty one. The scheduler, controller and waiter logic are real, and
 //! the nodes' CPUs are simulated. Every run is paced.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::future::try_join_all;
-use futures::{FutureExt, StreamExt};
-use k8s_openapi::api::core::v1::Pod;
+use kube::Client;
 use kube::api::PostParams;
-use kube::runtime::reflector::{self, ObjectRef, Store};
-use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client};
 use rampmeter_core::{MINUTE, Millis};
 use rampmeter_e2e::{Cluster, Service, policy, wait_for};
 use rampmeter_planner::{Assumptions, Event, Reader, Run, Scenario, Strategy, simulate};
 use serde_json::{Value, from_value, json};
-use tokio::time::{sleep, timeout};
 
-use super::simulated::{self, CORES, Cpus, Status, TICK};
+use super::kubelets::{Kubelets, LIMIT, node};
+use super::simulated;
 use crate::table::table;
 
 const NODES: usize = 10;
 const PODS: usize = 60;
 const STARTUP_CPU: Duration = Duration::from_secs(8);
-/// For a pod to be set up, and again for its app to be launched.
-const KUBELET_LATENCY: Duration = Duration::from_millis(1500);
-const LIMIT: Duration = Duration::from_secs(600);
 
 fn with_requests(mut pod: Value, cpu: &str, memory: &str) -> Value {
     pod["spec"]["containers"][0]["resources"]["requests"] = json!({"cpu": cpu, "memory": memory});
@@ -45,62 +37,26 @@ fn burst(namespace: &str) -> impl Iterator<Item = Value> {
 fn nodes_and_residents() -> Vec<Value> {
     let objects = (0..NODES).flat_map(|index| {
         let name = format!("simulated-{index}");
-        let size = json!({"cpu": CORES.to_string(), "memory": "16Gi", "pods": "110"});
-        let status =
-            json!({"capacity": size, "allocatable": size, "conditions": [{"type": "Ready", "status": "True"}]});
-        let metadata = json!({"name": name, "labels": {"kubernetes.io/hostname": name, "pool": "simulated"}});
         let mut resident = Service::new(&name, 1, Duration::ZERO, LIMIT).pod("default");
-        resident["spec"]["nodeName"] = name.into();
+        resident["spec"]["nodeName"] = name.as_str().into();
         // With an owner of this kind the planner leaves it running.
         resident["metadata"]["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "Node", "name": "", "uid": ""}]);
-        let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status});
-        [Some(node), (index > 0).then(|| with_requests(resident, "2", "8Gi"))]
+        [Some(node(&name, "simulated")), (index > 0).then(|| with_requests(resident, "2", "8Gi"))]
     });
     objects.flatten().collect()
 }
 
-struct Kubelets {
-    pods: Api<Pod>,
-    store: Store<Pod>,
-    cpus: Cpus,
-}
-
-impl Kubelets {
-    /// Returns its node, once it is Ready.
-    async fn run_pod(&self, key: ObjectRef<Pod>) -> Result<String> {
-        let node = loop {
-            match self.store.get(&key).and_then(|pod| pod.spec.as_ref()?.node_name.clone()) {
-                Some(node) => break node,
-                None => sleep(TICK).await,
-            }
-        };
-        sleep(KUBELET_LATENCY).await;
-        let mut status = Status::waiting(&self.pods, &key.name).await?;
-        let report = self.cpus.wait(&node, || rampmeter_api::pod::ticket(&*self.store.get(&key)?)).await;
-        sleep(KUBELET_LATENCY).await;
-        status.running(report).await?;
-        self.cpus.compute(&node, STARTUP_CPU).await;
-        status.ready().await.map(|()| node)
-    }
-}
-
 /// The seconds until all are Ready, and the most pods on one node.
 async fn wake(client: Client, namespace: &str) -> Result<(f64, usize)> {
-    let (pods, (store, writer)) = (Api::namespaced(client, namespace), reflector::store());
-    let watch = watcher(pods.clone(), watcher::Config::default()).default_backoff().reflect(writer);
-    tokio::spawn(watch.for_each(|_| async {}));
-    let (kubelets, began) = (Kubelets { pods, store, cpus: Cpus::default() }, Instant::now());
+    let kubelets = Kubelets::new(client, namespace, STARTUP_CPU);
     let create = async {
         for pod in burst(namespace) {
             kubelets.pods.create(&PostParams::default(), &from_value(pod)?).await?;
         }
         anyhow::Ok(())
     };
-    let keys = (0..PODS).map(|index| ObjectRef::new(&format!("app-{index}")).within(namespace));
-    let run = timeout(LIMIT, try_join_all(keys.map(|key| kubelets.run_pod(key)))).map(|outcome| outcome?);
-    let ((), nodes) = tokio::try_join!(create, run)?;
-    let most = nodes.iter().map(|node| nodes.iter().filter(|other| *other == node).count()).max().unwrap_or(0);
-    Ok(((began.elapsed().as_secs_f64() * 10.0).round() / 10.0, most))
+    let ((), woken) = tokio::try_join!(create, kubelets.run(PODS))?;
+    Ok((woken.all_ready(), woken.most_on_a_node()))
 }
 
 fn with_the_scheduler(cluster: &Cluster) -> Result<[(f64, usize); 2]> {

@@ -20,6 +20,7 @@ const SMALL_NODE_LIMIT: Duration = Duration::from_secs(300);
 pub const LONG_PATIENCE: Duration = Duration::from_secs(600);
 /// Four times the floor of `late`, which a cautious first wake may come near.
 const BIG_NODE_LIMIT: Duration = Duration::from_secs(640);
+const BIG_NODE_JOINS_AFTER: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy)]
 pub enum Node {
@@ -27,6 +28,8 @@ pub enum Node {
     Small,
     /// A guest, of whose cores Ready pods keep `serving` busy.
     Big { serving: u32 },
+    /// Both, with the big one cordoned at first.
+    SmallThenBig,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,13 +78,14 @@ impl Scenario<'_> {
         match self.node {
             Node::Small => self.fleet.floor(),
             Node::Big { serving } => self.fleet.floor() / (GuestNode::POD_CORES - serving),
+            Node::SmallThenBig => self.fleet.floor() / (GuestNode::POD_CORES + 1),
         }
     }
 
     fn limit(&self) -> Duration {
         match self.node {
             Node::Small => SMALL_NODE_LIMIT,
-            Node::Big { .. } => BIG_NODE_LIMIT,
+            Node::Big { .. } | Node::SmallThenBig => BIG_NODE_LIMIT,
         }
     }
 
@@ -89,7 +93,7 @@ impl Scenario<'_> {
         let (fleet, limit) = match (self.options.baseline, self.node) {
             (Baseline::None, _) => return Ok(None),
             (Baseline::Unpaced, Node::Small) => (self.fleet.clone(), UNPACED_LIMIT),
-            (Baseline::Unpaced, Node::Big { .. }) => (self.fleet.clone(), self.limit()),
+            (Baseline::Unpaced, _) => (self.fleet.clone(), self.limit()),
             (Baseline::LongProbes, _) => (self.fleet.clone().with_patience(LONG_PATIENCE), self.limit()),
         };
         eprintln!("{label}: starting a cluster");
@@ -100,7 +104,8 @@ impl Scenario<'_> {
     fn paced(&self, label: &str) -> Result<(Option<Measurement>, Option<Measurement>)> {
         eprintln!("{label} paced: starting a cluster");
         Cluster::start()?.diagnosed(|cluster| {
-            cluster.install_chart(&self.options.chart_values())?;
+            let may_move = matches!(self.node, Node::SmallThenBig).then_some("rebalance.enabled=true");
+            cluster.install_chart(&may_move.into_iter().chain(self.options.chart_values()).collect::<Vec<_>>())?;
             self.policy.iter().try_for_each(|spec| cluster.put_in_force("bench", spec.clone()))?;
             let stage = self.stage(cluster, self.fleet.clone(), label)?;
             let mut first = None;
@@ -125,15 +130,18 @@ impl Scenario<'_> {
     }
 
     fn stage<'a>(&self, cluster: &'a Cluster, fleet: Fleet, label: &str) -> Result<Stage<'a>> {
+        let guest = (!matches!(self.node, Node::Small)).then(|| {
+            eprintln!("{label}: booting the big node");
+            cluster.add_guest_node()
+        });
+        let guest = guest.transpose()?;
         let Node::Big { serving } = self.node else {
-            return Ok(Stage { cluster, guest: None, fleet: fleet.deploy(cluster, NAMESPACE)? });
+            return Ok(Stage { cluster, guest, fleet: fleet.deploy(cluster, NAMESPACE)? });
         };
-        eprintln!("{label}: booting the big node");
-        let guest = cluster.add_guest_node()?;
         if serving > 0 {
             Fleet::serving(serving).on_node(GuestNode::NAME).deploy_unpaced(cluster, "serving")?.wake_in_turn()?;
         }
-        Ok(Stage { cluster, guest: Some(guest), fleet: fleet.on_node(GuestNode::NAME).deploy(cluster, NAMESPACE)? })
+        Ok(Stage { cluster, guest, fleet: fleet.on_node(GuestNode::NAME).deploy(cluster, NAMESPACE)? })
     }
 
     fn wake(&self, stage: &Stage, limit: Duration, label: &str) -> Result<Measurement> {
@@ -143,6 +151,7 @@ impl Scenario<'_> {
         }
         let began = Timestamp::now();
         let measurement = match self.trigger {
+            Trigger::ScaleUp if matches!(self.node, Node::SmallThenBig) => stage.wake_before_the_guest(limit, label)?,
             Trigger::ScaleUp => stage.fleet.wake(limit, progress::display(label))?,
             Trigger::Reboot => stage.fleet.reboot(limit, progress::display(label))?,
             Trigger::Crash => stage.fleet.crash(limit, progress::display(label))?,
@@ -184,4 +193,18 @@ struct Stage<'a> {
     cluster: &'a Cluster,
     guest: Option<GuestNode<'a>>,
     fleet: DeployedFleet<'a>,
+}
+
+impl Stage<'_> {
+    fn wake_before_the_guest(&self, limit: Duration, label: &str) -> Result<Measurement> {
+        self.cluster.kubectl(&["cordon", GuestNode::NAME])?;
+        let (mut show, mut joined) = (progress::display(label), None);
+        let measurement = self.fleet.wake(limit, |state| {
+            if state.elapsed >= BIG_NODE_JOINS_AFTER {
+                joined.get_or_insert_with(|| self.cluster.kubectl(&["uncordon", GuestNode::NAME]));
+            }
+            show(state);
+        });
+        joined.transpose().and(measurement)
+    }
 }

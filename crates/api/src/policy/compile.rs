@@ -127,6 +127,7 @@ pub fn compile(stored: &DeserializeGuard<StartPolicy>) -> Result<Policy, Unusabl
         hold_at,
         steer: spec.steer == Some(true),
         rescue: spec.rescue == Some(true),
+        rebalance: spec.rebalance == Some(true),
         boost: optional("spec.boost.cpu", &spec.boost, |field, own| {
             Ok(core::boost::Boost { millicores: optional(field, &own.cpu, amount)?.map(Amount::millis) })
         })?,

@@ -52,7 +52,7 @@ pub struct Operation {
 /// `Ok(false)` if the pod has changed since it was judged.
 async fn try_to_evict(client: &Client, pod: &rescue::Pod, is_dry_run: bool) -> Result<bool, Hindrance> {
     let pods = Api::<Pod>::namespaced(client.clone(), &pod.id.namespace);
-    let refusal = match pods.evict(&pod.id.name, &eviction(pod, is_dry_run)).await {
+    let refusal = match pods.evict(&pod.id.name, &eviction(&pod.id, &pod.revision, is_dry_run)).await {
         Ok(_) => return Ok(true),
         Err(kube::Error::Api(status)) => Refusal::of(&status),
         Err(error) => Refusal::Other(format!("{:#}", explain(error))),

@@ -230,7 +230,11 @@ impl Answer {
         // A ticket names nothing in another namespace, which this reader may be allowed to see.
         let cause = match told.reason {
             Reason::New => "the controller has yet to give a reason, which it does after a few seconds".into(),
-            Reason::After if hold.awaited.is_some() && hold.policy.as_deref() == told.policy.as_deref() => {
+            Reason::After | Reason::Needs
+                if hold.awaited.is_some()
+                    && hold.reason == told.reason
+                    && hold.policy.as_deref() == told.policy.as_deref() =>
+            {
                 hold.cause(None)
             }
             _ => printable(&told.cause),
@@ -238,6 +242,10 @@ impl Answer {
         let time = told.goes_in.map(|time| format!("It should go in about {}.", duration::text(time.max(1))));
         let without_time = match told.reason {
             Reason::After => "It goes once that has come, or when maxWait is over.",
+            Reason::Needs => "It goes once that is up, or has taken much longer than last time.",
+            Reason::ReplicaExited => {
+                "It gets its try once another workload or that replica is up, or within two minutes."
+            }
             _ => "The controller has no basis for saying when it will go.",
         };
         let ahead: Vec<_> = queue[..index].iter().map(|queued| full_name(&queued.pod)).collect();

@@ -147,6 +147,9 @@ fn pod_changed(cluster: &mut Cluster, event: Event<Pod>, options: &Options) -> V
     if options.rescue {
         cluster.feed.remember(&mut cluster.recent, jiff::Timestamp::now().as_second(), &event);
     }
+    if options.rebalance {
+        cluster.movables.pod_event(&event, &cluster.feed);
+    }
     cluster.pods_listed |= matches!(event, Event::InitDone);
     let mut inputs = Vec::from_iter(cluster.by_hand.newly_released(&event).map(Input::ReleasedByHand));
     if let (Event::InitApply(pod) | Event::Apply(pod), News::Pod(_, facts)) = (&event, &news) {

@@ -41,6 +41,8 @@ struct Outline {
     tail: Option<Tail>,
     sureness: (Confidence, bool),
     habits: Habits,
+    /// Their owners, mixed into one number that changes when they do.
+    needs: u64,
 }
 
 impl Outline {
@@ -51,13 +53,15 @@ impl Outline {
             tail: profile.tail(),
             sureness: (profile.confidence(), profile.is_measured()),
             habits: Habits::of(profile),
+            needs: profile.needs.iter().fold(0, |all, need| all ^ need.owner),
         }
     }
 
     fn is_like(&self, other: &Self) -> bool {
         let tail = |own: &Self| own.tail.map_or(0.0, |tail| (tail.lasts + SHORT_TAIL) as f64);
         let is_near = |old: f64, new: f64| old.max(new) <= MUCH * old.min(new);
-        (self.workload, self.sureness, self.habits) == (other.workload, other.sureness, other.habits)
+        (self.workload, self.sureness, self.habits, self.needs)
+            == (other.workload, other.sureness, other.habits, other.needs)
             && is_near(self.cost, other.cost)
             && is_near(tail(self), tail(other))
     }
@@ -111,6 +115,12 @@ impl Profiles {
             let namespace = pod.namespace().unwrap_or_default();
             self.subjects.insert(workload, Subject { namespace, owner, owner_uid, version, last_seen: clock::now() });
         }
+    }
+
+    /// The workloads of the namespace that have lately been starting, by their keys.
+    pub fn neighbours(&self, namespace: &str) -> HashMap<u64, Owner> {
+        let subjects = self.subjects.values().filter(|subject| subject.namespace == namespace);
+        subjects.map(|subject| (subject.owner.key(namespace), subject.owner.clone())).collect()
     }
 
     pub fn forget_old_subjects(&mut self) {

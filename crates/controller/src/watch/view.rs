@@ -19,6 +19,7 @@ use super::first_ready::FirstReady;
 use super::guards::Guards;
 use super::mirror::Mirror;
 use super::missed::Missed;
+use super::movables::Movables;
 use super::starts::UnwrittenStarts;
 use crate::announcer::Announcer;
 use crate::options::Options;
@@ -43,6 +44,8 @@ pub struct Cluster {
     pub missed: Missed,
     /// It is kept only with the right to evict.
     pub recent: Recent,
+    /// It is kept only with the right to move pods.
+    pub movables: Movables,
     /// By the leader's last try.
     pub is_webhook_unreachable: bool,
     pub starts: UnwrittenStarts,
@@ -117,6 +120,7 @@ impl View {
             boosts: Boosts::default(),
             missed: Missed::default(),
             recent: Recent::default(),
+            movables: Movables::default(),
             is_webhook_unreachable: false,
             starts: UnwrittenStarts::default(),
             pods_listed: false,

@@ -43,9 +43,13 @@ async fn owner_uid(
     Ok(within(PATIENT, api.get_metadata(&owner.name)).await?.uid().unwrap_or_default())
 }
 
-async fn write(client: &Client, subject: Subject, learned: &Learned) -> Result<(), RequestError> {
+async fn write(client: &Client, view: &View, subject: Subject, learned: &Learned) -> Result<(), RequestError> {
     let (uid, Owner { api_version, kind, name }) = (owner_uid(client, &subject).await?, subject.owner.clone());
     let mut profile = StartProfile::of(&subject.namespace, subject.owner, subject.version, &learned.profile);
+    if !learned.profile.needs.is_empty() {
+        let neighbours = view.lock().feed.profiles.neighbours(&subject.namespace);
+        profile.name_needs(|owner| neighbours.get(&owner).cloned());
+    }
     profile.metadata.owner_references =
         Some(vec![OwnerReference { api_version, kind, name, uid, ..Default::default() }]);
     let (api, name) = (Api::<StartProfile>::namespaced(client.clone(), &subject.namespace), profile.name_any());
@@ -80,7 +84,7 @@ pub async fn keep(client: Client, view: Arc<View>, inputs: mpsc::Sender<Input>, 
                 break;
             }
             written.insert(owner, clock::now());
-            let outcome = write(&client, subject, &learned).await;
+            let outcome = write(&client, &view, subject, &learned).await;
             METRICS.profile_writes.of(if outcome.is_ok() { "written" } else { "failed" }).inc();
             match outcome {
                 Ok(()) => backoff.reset(),

@@ -102,7 +102,7 @@ impl Rescuer {
     async fn evict(&mut self, case: &Case<'_>) {
         let id = &case.pod.id;
         let api = Api::<Pod>::namespaced(self.client.clone(), &id.namespace);
-        let refusal = match within(WRITE_TIMEOUT, api.evict(&id.name, &eviction(case.pod, false))).await {
+        let refusal = match within(WRITE_TIMEOUT, api.evict(&id.name, &eviction(id, &case.pod.revision, false))).await {
             Ok(_) => {
                 self.automatic.evicted(now(), case.pod);
                 METRICS.rescues.of("evicted").inc();

@@ -67,6 +67,11 @@ fn status(stored: &Stored, outlook: Option<&PolicyOutlook>, options: &Options) -
             "RescueNotEnabled",
             "The policy is in force, but rescue needs the chart value rescue.enabled.".into(),
         ),
+        Ok(policy) if policy.rebalance && !options.rebalance => (
+            "True",
+            "RebalanceNotEnabled",
+            "The policy is in force, but rebalance needs the chart value rebalance.enabled.".into(),
+        ),
         Ok(_) => ("True", "InForce", "The policy is in force.".into()),
         Err(error) => ("False", "Invalid", format!("The policy is ignored. {error}")),
     };

@@ -60,6 +60,9 @@ pub(crate) struct Queued {
     pub has_idle_ticket: bool,
     /// An autoscaler has asked for it.
     pub is_asked_for: bool,
+    /// Another workload is thought to need its own, and a replica of it has exited.
+    pub is_wanted: bool,
+    pub has_exited: bool,
     /// Its workload has a Ready replica, or one that is starting here.
     pub is_further_replica: bool,
     /// How long it takes on an otherwise idle node, and how long it would if it could use all of that.
@@ -74,8 +77,8 @@ pub(super) fn until_critical(alone: f64, node_time: f64, span: f64) -> f64 {
 }
 
 /// Higher priority goes first. Within a priority, these go ahead: pods with idle tickets, which may be leaving already;
-/// pods that an autoscaler has asked for; and starts that decide when the wake ends. The rest take turns by workload
-/// and namespace, short starts first.
+/// pods that an autoscaler has asked for; those that others need; and starts that decide when the wake ends. The rest
+/// take turns by workload and namespace, short starts first, and those whose replicas exit last.
 pub(crate) fn order(queue: &[Queued], last_turns: &FxHashMap<u64, Millis>) -> Vec<Queued> {
     let (mut queue, mut led) = (queue.to_vec(), FxHashSet::with_capacity_and_hasher(queue.len(), FxBuildHasher));
     let turn = |(index, pod): (usize, &mut Queued)| {
@@ -96,7 +99,15 @@ pub(crate) fn order(queue: &[Queued], last_turns: &FxHashMap<u64, Millis>) -> Ve
         } else {
             0
         });
-        (!pod.can_go, Reverse(pod.turn.priority), !pod.has_idle_ticket, !pod.is_asked_for, urgency)
+        (
+            !pod.can_go,
+            Reverse(pod.turn.priority),
+            !pod.has_idle_ticket,
+            !pod.is_asked_for,
+            !pod.is_wanted,
+            pod.has_exited,
+            urgency,
+        )
     });
     line
 }

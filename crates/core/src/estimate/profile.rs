@@ -11,6 +11,8 @@ use crate::{MINUTE, Millis};
 pub const SAMPLES_KEPT: usize = 7;
 /// Margin: enough that one odd tail is outvoted.
 pub const TAILS_KEPT: usize = 3;
+/// Margin: a wake can't tell which of the workloads that came up together is needed, so it may take several.
+pub const NEEDS_KEPT: usize = 8;
 /// Margin: no start is taken to cost more. It is the upper bound of one that never ended.
 pub const LONGEST_START_CPU: Millis = 60 * MINUTE;
 /// Kubernetes: a pod's use after Ready is known only from its second counter. Until then its workload's figure is used.
@@ -91,6 +93,15 @@ pub enum Confidence {
     High,
 }
 
+/// Another workload, without which a start is thought to exit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Need {
+    /// Its [`crate::Pod::owner`].
+    pub owner: u64,
+    /// How long it last took from its first pod to its first Ready one.
+    pub took: Millis,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
     /// Both newest first.
@@ -98,6 +109,7 @@ pub struct Profile {
     pub tails: Vec<Tail>,
     /// A start has idled until its probes killed it, and the next came up. Longer probes would only delay that cure.
     pub relies_on_kill: bool,
+    pub needs: Vec<Need>,
 }
 
 impl Profile {
@@ -152,7 +164,7 @@ impl Profile {
 
     /// Whether its pods are better off with no waiter: each recent start needed its node for less time than one costs.
     pub fn is_cheap(&self) -> bool {
-        let Some(cost) = self.cost() else { return false };
+        let Some(cost) = self.cost().filter(|_| self.needs.is_empty()) else { return false };
         let cores = |own: &Sample| own.node_millicores.unwrap_or(0).max(1000) as f64 / 1000.0;
         self.samples.iter().all(|own| !own.was_killed && (own.cpu() + cost.tail.cpu as f64) < WAITER_COST * cores(own))
     }

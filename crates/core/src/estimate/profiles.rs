@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::cost::Cost;
-use super::profile::{Profile, Sample, TAILS_KEPT};
+use super::profile::{Need, Profile, Sample, TAILS_KEPT};
 use super::tail::{LONGEST_TAIL, Reading, Tail, Watch};
 use crate::{MINUTE, Millis, Pod, PodId};
 
@@ -23,17 +23,18 @@ pub struct Learned {
     pub profile: Profile,
 }
 
-/// A profile in the form in which it is kept for weeks: its cost, which every round reads, and the rest in a few bytes.
+/// A profile in the form in which it is kept for weeks: its cost and needs, which every round reads, and the rest in a few bytes.
 #[derive(Debug, PartialEq)]
 struct Digest {
     cost: Option<Cost>,
+    needs: Box<[Need]>,
     bytes: Box<[u8]>,
 }
 
 impl Digest {
     fn of(profile: &Profile) -> Arc<Self> {
         let bytes = postcard::to_stdvec(profile).expect("a profile is plain data");
-        Self { cost: profile.cost(), bytes: bytes.as_slice().into() }.into()
+        Self { cost: profile.cost(), needs: profile.needs.as_slice().into(), bytes: bytes.as_slice().into() }.into()
     }
 
     fn profile(&self) -> Profile {
@@ -126,16 +127,26 @@ impl Profiles {
         self.change(now, pod.workload, pod.owner.filter(|_| pod.is_learned()), |own| own.relies_on_kill = true);
     }
 
+    pub fn learn_needs(&mut self, now: Millis, pod: &Pod, needs: Vec<Need>) {
+        self.change(now, pod.workload, pod.owner, |own| own.needs = needs);
+    }
+
+    /// They hold for every version.
+    pub fn needs(&self, owner: u64) -> &[Need] {
+        self.kept.get(&owner).map_or(&[], |kept| &kept.digest.needs)
+    }
+
     /// It is kept beyond the workload's pods only if it has an `owner`.
     fn change(&mut self, now: Millis, workload: u64, owner: Option<u64>, change: impl FnOnce(&mut Profile)) {
         let Some(live) = self.live.get_mut(&workload) else { return };
         let kept = owner.and_then(|owner| self.kept.get(&owner));
         let own = kept.filter(|kept| kept.workload == workload).map(|kept| &kept.digest);
         let mut profile = own.or(live.digest.as_ref()).map(|digest| digest.profile()).unwrap_or_default();
-        // A new version is likely to warm up and to hang as the last one did.
+        // A new version is likely to warm up, to hang and to exit as the last one did.
         if let Some(last) = kept.map(|kept| kept.digest.profile()) {
             profile.tails.extend(last.tail().filter(|_| profile.tails.is_empty()));
             profile.relies_on_kill |= last.relies_on_kill;
+            profile.needs = last.needs;
         }
         change(&mut profile);
         // A correction to a start that was deleted with its profile leaves nothing to keep.

@@ -76,7 +76,7 @@ pub(super) struct Cluster {
 impl Cluster {
     pub fn is_empty(&self) -> bool {
         let has_no_pods = self.node_of.is_empty() && self.unscheduled.is_empty() && self.replicas.is_empty();
-        let has_no_rules = self.rules.dependencies.is_empty() && self.gates.is_empty();
+        let has_no_rules = self.rules.dependencies.is_empty() && self.rules.needs.is_empty() && self.gates.is_empty();
         has_no_pods
             && has_no_rules
             && self.nodes.is_empty()
@@ -86,6 +86,10 @@ impl Cluster {
 
     pub fn node_of(&self, pod: &PodId) -> Option<&Arc<str>> {
         self.node_of.get(&fingerprint(pod))
+    }
+
+    pub fn unscheduled(&self) -> impl Iterator<Item = &Pod> {
+        self.unscheduled.values().map(|kept| &kept.0)
     }
 
     pub fn entry_mut(&mut self, pod: &PodId) -> Option<&mut Entry> {
@@ -184,8 +188,10 @@ impl Cluster {
             return None;
         }
         let enrolment = self.replicas.add(&mut pod, terms);
-        self.unscheduled.remove(&id).into_iter().for_each(|kept| self.replicas.remove(&kept.0));
+        let unscheduled = self.unscheduled.remove(&id).map(|kept| kept.0);
+        unscheduled.iter().for_each(|before| self.replicas.remove(before));
         let Some(name) = pod.node.clone() else {
+            self.rules.needs.observe(now, unscheduled.as_ref(), &pod, live, &mut self.profiles);
             self.gates.observe(now, &pod, enrolment.terms.clone(), live);
             self.unscheduled.insert(id, (pod, enrolment, false).into());
             return None;
@@ -210,12 +216,21 @@ impl Cluster {
             (before, (is_news, notice))
         });
         before.iter().for_each(|before| self.replicas.remove(before));
+        if let Some(node) = self.nodes.get(&name)
+            && let Ok(index) = node.find(&id)
+        {
+            let (before, pod) = (before.as_ref().or(unscheduled.as_ref()), &node.entries[index].pod);
+            self.rules.needs.observe(now, before, pod, live, &mut self.profiles);
+        }
         self.wakeups.set(&name, if is_news { Some(now) } else { due });
         notice
     }
 
     fn remove_pod(&mut self, now: Millis, id: &PodId) {
-        self.unscheduled.remove(id).into_iter().for_each(|kept| self.replicas.remove(&kept.0));
+        if let Some(kept) = self.unscheduled.remove(id) {
+            self.replicas.remove(&kept.0);
+            self.rules.needs.remove(now, &kept.0);
+        }
         self.gates.remove(id);
         self.rules.dependencies.remove(now, id);
         let Some(name) = self.node_of.remove(&fingerprint(id)) else { return };
@@ -226,6 +241,7 @@ impl Cluster {
         self.profiles.remove_pod(&entry.pod);
         self.profiles.stop_watching(id);
         self.replicas.remove(&entry.pod);
+        self.rules.needs.remove(now, &entry.pod);
         usage::last_start(&entry, now).inspect(|&began| self.rules.depart(now, id, &name, entry.terms(), began));
     }
 

@@ -55,7 +55,10 @@ impl Line {
                 Applicant { pod, terms, joined_queue, is_after_reboot, has_claim, expected_cost, due, place };
             // Released pods that wait for one image would all start together when it arrives.
             let awaits_image = !has_claim && notes.lacks_image && awaited.contains(&pod.images);
-            let can_go = queued.can_go && !awaits_image;
+            // The user's own order comes before a learned one.
+            let may_await = !has_claim && !rules.dependencies.is_awaited(&pod.id);
+            let unmet = may_await.then(|| rules.needs.unmet(now, pod, joined_queue, profiles)).flatten();
+            let can_go = queued.can_go && !awaits_image && unmet.is_none();
             let mut barrier = screen.own_barrier(&applicant);
             if barrier.is_none() && can_go {
                 barrier =
@@ -77,7 +80,9 @@ impl Line {
                 });
                 cores_ahead += job(entry).cores;
             }
-            let hold = Hold::of(barrier.as_ref(), if awaits_image { Reason::Image } else { Reason::Busy }, starting);
+            let (reason, awaited) = unmet.unwrap_or((if awaits_image { Reason::Image } else { Reason::Busy }, None));
+            let mut hold = Hold::of(barrier.as_ref(), reason, starting);
+            hold.awaited = if barrier.is_some() { hold.awaited } else { awaited };
             places.push((is_candidate, Place { index: queued.turn.index, barrier, verdict: None, hold }));
         }
         places.sort_by_key(|(is_candidate, place)| (!is_candidate, place.barrier.is_some()));
@@ -178,6 +183,8 @@ fn in_order(node: &Node, now: Millis, cores: f64, profiles: &Profiles, rules: &R
                 && !gives_way(entry),
             has_idle_ticket: entry.when_free().is_some(),
             is_asked_for: rules.autoscaler_wait(pod, entry.terms(), is_serving).is_some(),
+            is_wanted: rules.needs.is_wanted(pod),
+            has_exited: rules.needs.has_exited(now, pod),
             is_further_replica: is_serving || under_way.contains(&pod.workload),
             alone: entry.cost.wait + job.work / job.cores,
             node_time: job.work / cores,

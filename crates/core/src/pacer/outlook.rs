@@ -1,16 +1,19 @@
-//! How nodes and policies stand, for people and for steering. Nothing here decides anything.
+//! How nodes and policies stand, for people, for steering and for moving pods. Nothing here decides anything.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::entry::Entry;
 use super::foresight::Work;
 use super::line::{Line, Place, picture};
 use super::node::Node;
 use crate::admit::timeline;
 use crate::estimate::profiles::Profiles;
+use crate::policy::rebalance::{Backlog, Held};
 use crate::policy::rules::Rules;
 use crate::policy::steer::Crowding;
-use crate::{DepartedStart, Millis, PodId, QueuedPod, Reason, SECOND};
+use crate::{DepartedStart, Millis, PodId, QueuedPod, Reason, Requests, SECOND};
 
 /// Margin: how long a node's crowding is cached. A burst of new pods asks thousands of times a second.
 const KEPT_FOR: Millis = SECOND;
@@ -85,4 +88,40 @@ pub(super) fn crowding(node: &mut Node, now: Millis, profiles: &mut Profiles) ->
         node.crowding = Some((until, Crowding { free_cores, work, requested, millicores }));
     }
     node.crowding.map(|(_, crowding)| crowding)
+}
+
+/// `pending` has the owners of the pods that have no node.
+pub(super) fn backlog(
+    node: &mut Node,
+    now: Millis,
+    profiles: &mut Profiles,
+    pending: &BTreeSet<u64>,
+) -> Option<Backlog> {
+    let crowding = crowding(node, now, profiles)?;
+    let waits_for_cpu = |entry: &&Entry| {
+        let is_for_cpu = entry.has_reason(Reason::Busy) || entry.has_reason(Reason::Patience);
+        is_for_cpu && entry.is_held() && entry.when_free().is_none() && !entry.waits_again()
+    };
+    let mut queue: Vec<_> = node.entries.iter().map(Box::as_ref).filter(waits_for_cpu).collect();
+    queue.sort_by_key(|entry| Reverse(entry.ticket().and_then(|ticket| ticket.place)));
+    let held = |entry: &Entry| {
+        Some(Held {
+            id: entry.pod.id.clone(),
+            owner: entry.pod.owner?,
+            is_asked_for: entry.terms().asks_for_rebalance(),
+            joined_queue: entry.notes.joined_queue,
+            requests: entry.pod.requests,
+            work: entry.next_job(node.cores(), &node.seen).work,
+            one_thread: entry.pod.share.most_cores().min(1.0),
+            has_pending_replica: pending.contains(&entry.pod.owner?),
+        })
+    };
+    let bytes = node.entries.iter().map(|entry| entry.pod.requests.bytes).fold(0, u64::saturating_add);
+    Some(Backlog {
+        node: node.name.clone(),
+        requested: Requests { millicores: crowding.requested, bytes },
+        pods: node.entries.len() as u32,
+        crowding,
+        held: queue.into_iter().filter_map(held).collect(),
+    })
 }

@@ -55,7 +55,7 @@ pub(super) fn run(
     usage::report(node, now, rules);
     let nap = |place: &Place| match place.verdict {
         Some(Verdict::Wait { expected, .. }) => Some(expected.clamp(TICK, LONGEST_NAP)),
-        _ => place.barrier.as_ref().map(|_| TICK),
+        _ => (place.barrier.is_some() || place.hold.reason == Reason::Needs).then_some(TICK),
     };
     let needs_watching = |entry: &Entry| {
         let is_arriving = entry.is_queued() && entry.has_reason(Reason::New);

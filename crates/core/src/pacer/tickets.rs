@@ -81,7 +81,7 @@ impl Office<'_> {
         entry.is_held()
             && self.now >= entry.notes.phase_since + EXPLAIN_AFTER
             && self.outbox.lead() < RENEWAL_MARGIN
-            && entry.told(self.now).is_outdated_by(hold, age)
+            && entry.told(self.now).is_outdated_by(hold, &entry.pod.id.namespace, age)
     }
 
     /// `places` are those on the node's other tickets. Waiters with the same place would go together if we died.

@@ -219,7 +219,7 @@ impl Gates {
                     Hold::of(barrier.as_ref(), Reason::New, 0),
                     now.saturating_sub(gated.delivery.sent(now).unwrap_or(0)),
                 );
-                if gated.told(now).is_outdated_by(&hold, age) {
+                if gated.told(now).is_outdated_by(&hold, &id.namespace, age) {
                     let ticket =
                         Ticket::hold(hold.reason, 0, ahead as u32).explaining(&hold, &id.namespace, Some(waited));
                     gated.delivery.decide(ticket, gated.pod.ticket.as_ref());

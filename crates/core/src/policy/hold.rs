@@ -79,6 +79,9 @@ impl Hold {
                 format!("StartPolicy {policy} puts it after other pods, which get a few seconds to show up")
             }
             (Some(policy), None) => format!("{} (StartPolicy {policy})", self.reason.cause()),
+            (None, Some(Awaited::Pod(pod))) if namespace.is_none_or(|own| own == &*pod.namespace) => {
+                format!("rampmeter has learned that it needs pod {}/{}, which is not Ready", pod.namespace, pod.name)
+            }
             (None, _) => self.reason.cause().into(),
         }
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::needs::Needs;
 use crate::{Job, Labels, Millis, Pod, PodId, Policy, SECOND, Terms};
 use dependencies::Dependencies;
 pub use ledger::DepartedStart;
@@ -24,6 +25,7 @@ const SHORTEST_AUTOSCALER_WINDOW: Millis = 40 * SECOND;
 pub(crate) struct Rules {
     pub ledgers: BTreeMap<Arc<str>, Ledger>,
     pub dependencies: Dependencies,
+    pub needs: Needs,
     /// By owner: the scale-down window of an autoscaler that has asked for more than its minimum.
     pub autoscalers: FxHashMap<u64, Millis>,
     namespaces: BTreeMap<Arc<str>, Labels>,

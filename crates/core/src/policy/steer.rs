@@ -36,6 +36,18 @@ pub(crate) struct Crowding {
     pub millicores: u64,
 }
 
+impl Crowding {
+    /// When a start of this much `work` would be Ready, if it came last.
+    pub fn ready_in(&self, work: f64, one_thread: f64) -> f64 {
+        self.work / self.free_cores + work / one_thread.min(self.free_cores)
+    }
+}
+
+/// How much later a start must be Ready on a node for that to be avoided.
+pub(super) fn margin(work: f64, one_thread: f64) -> f64 {
+    LEAST_MARGIN.max(work / one_thread)
+}
+
 #[derive(Debug)]
 struct Pending {
     until: Millis,
@@ -87,10 +99,9 @@ impl Steering {
             node.requested <= node.millicores
         });
         let one_thread = pod.share.most_cores().min(1.0);
-        let alone = |node: &Crowding| work / one_thread.min(node.free_cores);
-        let ready_in = |node: &Crowding| node.work / node.free_cores + alone(node);
+        let ready_in = |node: &Crowding| node.ready_in(work, one_thread);
         let best = nodes.iter().map(|(_, node)| ready_in(node)).fold(f64::INFINITY, f64::min);
-        let margin = LEAST_MARGIN.max(work / one_thread);
+        let margin = margin(work, one_thread);
         let (mut late, open): (Vec<_>, Vec<_>) = nodes.iter().partition(|(_, node)| ready_in(node) > best + margin);
 
         // The scheduler favours the node with the least requested.

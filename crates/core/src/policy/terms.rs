@@ -31,6 +31,7 @@ pub struct Policy {
     pub hold_at: HoldAt,
     pub steer: bool,
     pub rescue: bool,
+    pub rebalance: bool,
     pub boost: Option<Boost>,
     pub do_not_disrupt: bool,
 }
@@ -146,8 +147,13 @@ impl Terms {
         self.policies().iter().map(|policy| policy.hold_at).find(|&at| at == HoldAt::Scheduling).unwrap_or_default()
     }
 
+    /// A pod that is moved needs steering to get to its new node.
     pub fn steers(&self) -> bool {
-        self.policies().iter().any(|policy| policy.steer)
+        self.policies().iter().any(|policy| policy.steer || policy.rebalance)
+    }
+
+    pub fn asks_for_rebalance(&self) -> bool {
+        self.policies().iter().any(|policy| policy.rebalance)
     }
 
     pub fn asks_for_rescue(&self) -> bool {

@@ -40,8 +40,8 @@ impl Told {
         Self { reason, policy, cause: cause.unwrap_or_else(|| reason.cause().into()), goes_in }
     }
 
-    /// Whether `hold` differs enough to be worth a write, `age` after the last.
-    pub(crate) fn is_outdated_by(&self, hold: &Hold, age: Millis) -> bool {
+    /// Whether `hold` differs enough to be worth a write to a pod of this `namespace`, `age` after the last.
+    pub(crate) fn is_outdated_by(&self, hold: &Hold, namespace: &str, age: Millis) -> bool {
         let is_for_cpu = |reason| matches!(reason, Reason::Busy | Reason::Patience);
         let is_same_reason = self.reason == hold.reason || (is_for_cpu(self.reason) && is_for_cpu(hold.reason));
         let is_off = match (self.goes_in, hold.goes_in()) {
@@ -50,9 +50,12 @@ impl Told {
             }
             (told, new) => told.or(new) > Some(MISLEADING.1),
         };
+        let names_another = hold.awaited.is_some() && self.cause != hold.cause(Some(namespace));
         let has_stood = age >= STANDS.0.max(self.goes_in.min(hold.goes_in()).unwrap_or(0) / STANDS.1);
         let is_first_news = self.reason == Reason::New && hold.goes_in().is_none_or(|time| time > SECOND);
-        is_first_news || (has_stood && (is_off || !is_same_reason || self.policy.as_deref() != hold.policy.as_deref()))
+        is_first_news
+            || (has_stood
+                && (is_off || !is_same_reason || self.policy.as_deref() != hold.policy.as_deref() || names_another))
     }
 }
 
@@ -61,7 +64,7 @@ impl Ticket {
     pub(crate) fn explaining(mut self, hold: &Hold, namespace: &str, waited: Option<Millis>) -> Self {
         let explanation = Explanation {
             policy: hold.policy.as_deref().map(String::from),
-            cause: hold.policy.is_some().then(|| hold.cause(Some(namespace))),
+            cause: Some(hold.cause(Some(namespace))).filter(|cause| cause != hold.reason.cause()),
             whole_wait_ms: waited.zip(hold.goes_in()).map(|(waited, left)| waited + left),
         };
         self.explanation = (explanation != Explanation::default()).then(|| explanation.into());

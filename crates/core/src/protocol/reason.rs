@@ -16,6 +16,8 @@ pub enum Reason {
     Headroom,
     After,
     Spread,
+    Needs,
+    ReplicaExited,
     Room,
     MaxWait,
     Deadline,
@@ -27,7 +29,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub const HOLDS: [Self; 11] = [
+    pub const HOLDS: [Self; 13] = [
         Self::New,
         Self::Busy,
         Self::Patience,
@@ -39,6 +41,8 @@ impl Reason {
         Self::Headroom,
         Self::After,
         Self::Spread,
+        Self::Needs,
+        Self::ReplicaExited,
     ];
     pub const RELEASES: [Self; 6] =
         [Self::Room, Self::MaxWait, Self::Deadline, Self::Paused, Self::Manual, Self::Autoscaler];
@@ -57,6 +61,8 @@ impl Reason {
             Self::Headroom => "one more start would take CPU that is kept for serving pods",
             Self::After => "pods that it comes after are not Ready",
             Self::Spread => "it has drawn a random delay",
+            Self::Needs => "rampmeter has learned that it needs a workload that is not up yet",
+            Self::ReplicaExited => "a replica has exited, maybe for lack of a workload that is still on its way",
             Self::Room => "there was room for it",
             Self::MaxWait => "it had waited as long as maxWait allows",
             Self::Deadline => "it has a deadline of its own",

@@ -80,7 +80,7 @@ fn measured(cpu: Millis) -> Sample {
 fn stored(samples: &[Sample], tails: &[Tail]) -> Learned {
     Learned {
         workload: 0,
-        profile: Profile { samples: samples.to_vec(), tails: tails.to_vec(), relies_on_kill: false },
+        profile: Profile { samples: samples.to_vec(), tails: tails.to_vec(), relies_on_kill: false, needs: Vec::new() },
     }
 }
 

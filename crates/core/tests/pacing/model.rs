@@ -31,6 +31,8 @@ pub struct Service {
     pub pull: Option<Millis>,
     pub priority: i32,
     pub namespace: &'static str,
+    /// The services without which it exits.
+    pub needs: Vec<usize>,
 }
 
 impl Service {
@@ -53,6 +55,7 @@ impl Service {
             pull: None,
             priority: 0,
             namespace: "test",
+            needs: Vec::new(),
         }
     }
 
@@ -96,6 +99,7 @@ impl Service {
             ticket: None,
             report: None,
             stage: Stage::Preparing,
+            last_exit: None,
             began_apart: false,
             awaits_app: false,
             can_exceed_limit: false,
@@ -120,6 +124,8 @@ impl Service {
             terms: Terms::default(),
             pod,
             is_ordered: false,
+            needs: self.needs.clone(),
+            is_movable: true,
         }
     }
 }

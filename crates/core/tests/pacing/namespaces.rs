@@ -23,6 +23,7 @@ fn forges<const WAIT: Millis>(cluster: &mut Cluster) {
     let (basis, millicores) = (Basis::Counters(HOUR), Some(64_000));
     let sample = Sample { wait: WAIT, most_wait: WAIT, millicores, ..Sample::new(basis, 0, HOUR) };
     let profile = Profile {
+        needs: Vec::new(),
         samples: vec![sample; 7],
         tails: vec![Tail { cpu: HOUR, lasts: 10 * MINUTE }],
         relies_on_kill: false,

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, PodSpec};
 use rampmeter_api::node::{HOSTNAME, Landing};
 use rampmeter_api::resources::amount;
-use rampmeter_core::Requests;
+use rampmeter_core::{Millis, Requests};
 
 const USUAL_POD_LIMIT: u32 = 110;
 
@@ -19,6 +20,9 @@ pub struct Machine {
     /// `None` for a node that was made up, which takes any pod.
     pub(crate) landing: Option<Landing>,
     pub(crate) is_cordoned: bool,
+    /// How long after the event it joins the cluster.
+    pub arrives: Millis,
+    pub(crate) created: Option<Timestamp>,
 }
 
 impl Machine {
@@ -30,6 +34,8 @@ impl Machine {
             resources: BTreeMap::new(),
             landing: None,
             is_cordoned: false,
+            arrives: 0,
+            created: None,
         }
     }
 
@@ -61,6 +67,8 @@ impl Machine {
                 bytes: has("memory")?.units(),
             },
             most_pods: has("pods").map_or(USUAL_POD_LIMIT, |pods| u32::try_from(pods.units()).unwrap_or(u32::MAX)),
+            arrives: 0,
+            created: node.metadata.creation_timestamp.as_ref().map(|time| time.0),
             landing: Some(Landing::of(node)),
             name: node.metadata.name.clone()?,
             is_cordoned: node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use rampmeter_api::pod::declared_cost;
+use rampmeter_api::rebalance::is_free_to_move;
+use rampmeter_api::rescue::is_protected;
 use rampmeter_core::{Millis, SECOND};
 use serde::Serialize;
 use serde_json::Value;
@@ -207,6 +209,12 @@ impl Workload {
         let own = self.claim_templates.iter().map(|template| format!("{template}-{}-{replica}", self.name));
         let of_live = self.live.get(replica).map(|live| live.claims.clone()).filter(|claims| !claims.is_empty());
         of_live.unwrap_or_else(|| volumes::claims(self.spec()).into_iter().chain(own).collect())
+    }
+
+    /// Whether its held pods could be moved.
+    pub(crate) fn is_movable(&self) -> bool {
+        let is_replaced = !self.kind.runs_to_its_end() && !matches!(self.kind, Kind::Pod | Kind::DaemonSet);
+        is_replaced && self.claims(0).is_empty() && !is_protected(&self.pod) && is_free_to_move(self.spec())
     }
 
     /// The CPU that a Ready replica uses, where that has been measured.

@@ -1,8 +1,10 @@
 //! What would have made a wake shorter.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rampmeter_api::names::{ENABLED, PACING};
+use rampmeter_api::rebalance::HOW_TO_ENABLE;
+use rampmeter_api::start_log::Seconds;
 use rampmeter_core::duration::text;
 use rampmeter_core::rescue::Cause;
 use rampmeter_core::{Millis, Reason, SECOND, Went};
@@ -20,6 +22,8 @@ const LONG: (Millis, f64) = (10 * SECOND, 0.25);
 const NEAR_FLOOR: f64 = 1.5;
 /// The busiest node stands out if it has this many times the mean of the work.
 const LOPSIDED: f64 = 1.5;
+/// A pod that is held for this many seconds beside an idle node would have been Ready sooner there.
+const WORTH_MOVING: i64 = 45;
 const MOST_ON_WORKLOADS: usize = 5;
 
 fn switch_on(wake: &Wake) -> Option<String> {
@@ -65,7 +69,7 @@ fn remedy(awaited: Awaited, reason: Option<Reason>) -> Option<String> {
 
 fn long_waits(wake: &Wake) -> Vec<String> {
     let least = LONG.0.max((wake.took().unwrap_or(0) as f64 * LONG.1) as Millis);
-    let mut waits = std::collections::BTreeMap::<String, (usize, Millis)>::new();
+    let mut waits = BTreeMap::<String, (usize, Millis)>::new();
     for own in wake.starts() {
         for (awaited, time) in stages(own, wake.now).into_iter().filter(|&(_, time)| time >= least) {
             if let Some(remedy) = remedy(awaited, own.start.held_for) {
@@ -77,6 +81,38 @@ fn long_waits(wake: &Wake) -> Vec<String> {
     let sentence =
         |(remedy, (pods, longest))| format!("{} waited up to {} {remedy}.", count(pods, "pod"), text(longest));
     waits.into_iter().map(sentence).collect()
+}
+
+/// Pods were still held for their node's CPU long after another node, which would take them, had nothing left to start.
+fn on_idle_nodes(wake: &Wake) -> Option<String> {
+    let second = |own: &Recorded, after: Option<Seconds>| {
+        own.start.began.as_second() + i64::from(after.unwrap_or(own.age(wake.now)))
+    };
+    let mut idle_since: BTreeMap<_, _> = wake
+        .inventory
+        .machines
+        .iter()
+        .map(|own| (&own.name, (own.created.map_or(0, |time| time.as_second()), own)))
+        .collect();
+    for own in wake.starts() {
+        if let Some((since, _)) = own.start.node.as_ref().and_then(|node| idle_since.get_mut(node)) {
+            *since = second(own, own.start.ready.or(own.start.ended)).max(*since);
+        }
+    }
+    let mut idle: Vec<_> = idle_since.into_values().filter(|(_, node)| !node.is_cordoned).collect();
+    idle.sort_by_key(|&(since, _)| since);
+    let idle_node = |own: &Recorded| {
+        let is_for_cpu = matches!(own.start.held_for, Some(Reason::Busy | Reason::Patience));
+        let workload = wake.services.workload(own).filter(|own| is_for_cpu && own.is_movable())?;
+        let (held, released) =
+            (second(own, Some(own.start.held?)), second(own, own.start.released.or(own.start.ended)));
+        let mut in_time = idle.iter().take_while(|(since, _)| held.max(*since) + WORTH_MOVING <= released);
+        Some(&in_time.find(|(_, node)| node.takes(workload.spec()))?.1.name)
+    };
+    let nodes: Vec<_> = wake.starts().filter_map(idle_node).collect();
+    let is_asked_for = wake.inventory.policies.iter().any(|policy| policy.rebalance);
+    let first = nodes.first().filter(|_| !is_asked_for)?;
+    Some(format!("{} stayed held while {first} had nothing to start. {HOW_TO_ENABLE}", count(nodes.len(), "pod")))
 }
 
 fn on_workloads(wake: &Wake) -> Vec<String> {
@@ -117,6 +153,6 @@ fn on_cpu(wake: &Wake, summary: &Summary) -> Option<String> {
 }
 
 pub(super) fn of(wake: &Wake, summary: &Summary) -> Vec<String> {
-    let first = switch_on(wake).into_iter().chain(bring_controller(wake));
+    let first = switch_on(wake).into_iter().chain(bring_controller(wake)).chain(on_idle_nodes(wake));
     first.chain(long_waits(wake)).chain(on_workloads(wake)).chain(on_cpu(wake, summary)).collect()
 }

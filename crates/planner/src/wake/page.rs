@@ -45,6 +45,7 @@ impl Wake<'_> {
                 node: nodes.binary_search(&&own.start.node).unwrap_or(0),
                 ready_at: own.start.ready.map(on_axis),
                 restarts: own.restarts() as u32,
+                exits: 0,
                 took: 0,
                 timeline: timeline(&own.start).into_iter().map(|(time, activity)| (on_axis(time), activity)).collect(),
             }

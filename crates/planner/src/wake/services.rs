@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rampmeter_api::owner::Owner;
 use rampmeter_core::Millis;
 use rampmeter_core::rescue::Cause;
 
@@ -45,6 +46,18 @@ impl<'a> Services<'a> {
         let mut costs: Vec<_> = known.map(|(_, service)| service.start.cpu).collect();
         costs.sort_unstable();
         costs.get(costs.len() / 2).copied()
+    }
+
+    /// Each workload that is thought to need others, with their titles. `None` is one that the reader can't see.
+    pub fn order(&self, inventory: &Inventory) -> Vec<(String, Vec<Option<String>>)> {
+        let key = |own: &Workload| Some(Owner::of(&own.pod)?.key(&own.namespace));
+        let titles: BTreeMap<_, _> = inventory.workloads.iter().map(|own| (key(own), own)).collect();
+        let needs = |(title, (_, service)): (&String, &(_, Service))| {
+            let needs = &inventory.profiles.get(&service.pod.owner?)?.profile.needs;
+            let needs: Vec<_> = needs.iter().map(|need| titles.get(&Some(need.owner)).map(|own| own.title())).collect();
+            (!needs.is_empty()).then(|| (title.clone(), needs))
+        };
+        self.0.iter().filter_map(needs).collect()
     }
 
     pub fn cause_of_restart(&self, start: &Recorded) -> Option<Cause> {

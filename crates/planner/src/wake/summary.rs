@@ -74,6 +74,13 @@ pub struct Restarted {
 }
 
 #[derive(Debug, Serialize)]
+pub struct LearnedOrder {
+    pub workload: String,
+    /// `None` for one that is gone, or in a namespace that was not read.
+    pub needs: Vec<Option<String>>,
+}
+
+#[derive(Debug, Serialize)]
 pub struct Unpaced {
     pub pod: String,
     pub cause: &'static str,
@@ -121,6 +128,7 @@ pub struct Summary {
     pub restarted: Vec<Restarted>,
     pub longest_waits: Vec<Wait>,
     pub costliest_starts: Vec<CostlyStart>,
+    pub learned_order: Vec<LearnedOrder>,
     pub unpaced: Vec<Unpaced>,
     pub with_pacing: Option<WithPacing>,
     pub advice: Vec<String>,
@@ -246,6 +254,12 @@ impl Wake<'_> {
             restarted,
             longest_waits,
             costliest_starts: self.costly_starts().into_iter().take(TOP).collect(),
+            learned_order: self
+                .services
+                .order(self.inventory)
+                .into_iter()
+                .map(|(workload, needs)| LearnedOrder { workload, needs })
+                .collect(),
             unpaced: self.starts().filter_map(unpaced).collect(),
             with_pacing: self.replay.as_ref().map(with_pacing),
             incomplete: self.is_incomplete,

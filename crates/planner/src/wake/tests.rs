@@ -161,3 +161,22 @@ fn with_nothing_on_record_it_says_so() {
     let (summary, page) = look(Vec::new(), "enabled", None, |wake| (wake.summary(), wake.page(&wake.summary())));
     assert!(summary.lists().is_empty() && page.contains("No start of a pod is on record"));
 }
+
+#[test]
+fn pods_that_were_held_beside_an_idle_node_get_the_advice_to_move_them() {
+    let advice = |pods| {
+        let mut inventory = inventory("enabled", json!({"starts": herd(29 * HOUR, pods)}));
+        let mut reader = Reader::new(None);
+        for name in ["a", "idle"] {
+            reader.add("", json!({"kind": "Node", "metadata": {"name": name}, "status": {"allocatable": {"cpu": 1}}}));
+        }
+        inventory.machines = reader.finish(|_| {}).machines;
+        Wake::of(&inventory, Choice::Last, at(30 * HOUR)).unwrap().summary().advice.join(" ")
+    };
+    assert!(
+        advice(40).contains("idle had nothing to start") && advice(40).contains("rebalance: true"),
+        "{}",
+        advice(40)
+    );
+    assert!(!advice(10).contains("rebalance"), "{}", advice(10));
+}

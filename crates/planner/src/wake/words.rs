@@ -8,7 +8,7 @@ use rampmeter_core::{Millis, Reason, SECOND};
 
 use super::between;
 use super::choice::KnownWake;
-use super::summary::{Awaited, CostlyStart, Ending, Restarted, Summary, Wait, WithPacing};
+use super::summary::{Awaited, CostlyStart, Ending, LearnedOrder, Restarted, Summary, Wait, WithPacing};
 use crate::Source;
 use crate::words::{count, some_of};
 
@@ -75,6 +75,17 @@ fn known_wakes(wakes: &[KnownWake]) -> Vec<String> {
     let more = wakes.len() - lines.len();
     lines.extend((more > 0).then(|| format!("And {more} more, which -o json lists.")));
     if wakes.iter().all(|own| own.shown) { Vec::new() } else { lines }
+}
+
+fn learned_order(order: &[LearnedOrder]) -> Vec<String> {
+    let mut groups = BTreeMap::<Vec<_>, Vec<_>>::new();
+    for own in order {
+        let mut needs: Vec<_> =
+            own.needs.iter().map(|need| need.as_deref().unwrap_or("a workload elsewhere")).collect();
+        needs.sort_unstable();
+        groups.entry(needs).or_default().push(&own.workload);
+    }
+    groups.iter().map(|(needs, workloads)| format!("After {}: {}.", some_of(needs), some_of(workloads))).collect()
 }
 
 fn restarted(pods: &[Restarted]) -> Vec<String> {
@@ -149,6 +160,7 @@ impl Summary {
             ("Restarts", restarted(&self.restarted)),
             ("Longest waits", self.longest_waits.iter().map(wait).collect()),
             ("Costliest starts", self.costliest_starts.iter().map(cost).collect()),
+            ("Learned order", learned_order(&self.learned_order)),
             ("Unpaced", unpaced.collect()),
             ("With pacing, by the model", self.with_pacing.iter().flat_map(|own| with_pacing(own, self)).collect()),
             ("What would shorten it", self.advice.clone()),

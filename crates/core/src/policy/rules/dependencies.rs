@@ -194,6 +194,11 @@ impl Dependencies {
         })
     }
 
+    /// Whether a policy puts some pods after this one.
+    pub fn is_awaited(&self, pod: &PodId) -> bool {
+        self.ties.get(pod).is_some_and(|ties| !ties.member_of.is_empty())
+    }
+
     /// How deep the pod is in its chain of dependencies. It is greater than for any pod that it waits for.
     pub fn depth(&self, pod: &PodId) -> usize {
         self.awaited_by(pod).map(|(_, reach)| reach.len()).max().unwrap_or(0)
