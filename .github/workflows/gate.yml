@@ -37,6 +37,19 @@ jobs:
       - name: Run the gate as root, which the embedded cluster needs
         run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" .ci/run ${FULL:+"$FULL"}
 
+  # The embedded cluster is older than 1.36, from which every user gets the v1 admission policy.
+  kind:
+    name: The newest Kubernetes, on kind
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: docker buildx build --file Containerfile --load --tag rampmeter.test/rampmeter:kind .
+      - run: go install sigs.k8s.io/kind@latest
+      - run: PATH="$(go env GOPATH)/bin:$PATH" .ci/kind
+
   advisories:
     runs-on: ubuntu-24.04
     timeout-minutes: 20
@@ -49,7 +62,7 @@ jobs:
       - run: cargo deny --locked check advisories
 
   macos:
-    runs-on: macos-14
+    runs-on: macos-latest
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4

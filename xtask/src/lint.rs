@@ -1,4 +1,4 @@
-//! The gate's checks of what is not Rust source: dependencies, workflows, the shell script and the chart.
+//! The gate's checks of what is not Rust source: dependencies, workflows, the shell scripts and the chart.
 
 use std::process::Command;
 
@@ -10,7 +10,7 @@ pub fn run() -> Result<()> {
     let checks: [(Tool, &[&str]); 4] = [
         (CARGO_DENY, &["--locked", "check", "licenses", "bans", "sources"]),
         (ACTIONLINT, &[&shellcheck, ".github/workflows/gate.yml", ".github/workflows/release.yml"]),
-        (SHELLCHECK, &[".ci/run"]),
+        (SHELLCHECK, &[".ci/run", ".ci/kind"]),
         (HELM, &["lint", "--strict", "--quiet", "charts/rampmeter", "--set=image.repository=rampmeter"]),
     ];
     for (tool, arguments) in checks {

@@ -34,6 +34,9 @@ pub fn run(full: bool) -> Result<()> {
         return Ok(());
     }
     if full {
+        let seed = rand::random::<u32>();
+        let fresh = format!("--config env.PROPTEST_RNG_SEED={{value='{seed}',force=true}}");
+        cargo(&format!("{fresh} test --workspace --test pacing --test fuzz --test inject"))?;
         cargo("test --workspace --test pacing -- --ignored")?;
     }
     dist::run()?;

@@ -30,20 +30,16 @@ use clap::{CommandFactory, Parser};
 #[derive(Parser)]
 #[command(name = "rampmeter", version)]
 enum Verb {
-    /// Model a wake, reboot or drain: will it stampede, how long will it take, and what would help?
-    Plan(plan::Arguments),
-    /// Show what each workload costs a node, as the kubelet counts it.
-    Inspect(inspect::Arguments),
-    /// Show how periodic requests fall into step, with and without jitter.
-    Jitter(jitter::Arguments),
     /// Show each node's starting, held and crash-looping pods, and when it should be clear.
     Status(status::Arguments),
     /// Say what holds a pod, why it went, why it is not paced, or why it crash-loops.
     Why(why::Arguments),
-    /// Check the installation, the namespaces, the workloads and the nodes, and say what to do.
-    Doctor(doctor::Arguments),
     /// Tell how the last wake went, and what would shorten it.
     Report(report::Arguments),
+    /// Check the installation, the namespaces, the workloads and the nodes, and say what to do.
+    Doctor(doctor::Arguments),
+    /// Model a wake, reboot or drain: will it stampede, how long will it take, and what would help?
+    Plan(plan::Arguments),
     /// End a stampede: have the pods that are killed because they start together replaced, in turn.
     Rescue(rescue::Arguments),
     /// Let held pods go at once. Works with the controller down.
@@ -52,6 +48,10 @@ enum Verb {
     Pause(cluster::Arguments),
     /// Switch pacing on again.
     Resume(cluster::Arguments),
+    /// Show what each workload costs a node, as the kubelet counts it.
+    Inspect(inspect::Arguments),
+    /// Show how periodic requests fall into step, with and without jitter.
+    Jitter(jitter::Arguments),
     /// Check that the API server reaches the webhook.
     Verify(verify::Arguments),
     /// Print a shell's completions, as in `source <(rampmeter completions bash)`.

@@ -3,7 +3,6 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
 use rampmeter_api::inject::{Image, Surroundings, inject};
 use rampmeter_api::quantity::Amount;
 use rampmeter_core::waiter::{Cpu, Step, Waiter};
@@ -108,7 +107,6 @@ fn pod() -> impl Strategy<Value = Value> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         cases: std::env::var("FUZZ_CASES").map_or(1000, |cases| cases.parse().expect("FUZZ_CASES is a number")),
         ..ProptestConfig::default()

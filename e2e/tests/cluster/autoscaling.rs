@@ -98,7 +98,7 @@ fn example(file: &str, key: &str) -> Result<String> {
 #[test]
 #[ignore = "slow"]
 fn another_adapter_keeps_its_api_and_the_examples_queries_find_the_figure() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         let _metrics = cluster.serve_metrics_api()?;
         let spec = json!({
             "group": "custom.metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100,

@@ -73,7 +73,7 @@ fn release_frees_exactly_the_chosen_pods_with_the_controller_down() -> Result<()
 #[test]
 #[ignore = "slow"]
 fn pause_and_release_overrule_a_live_controller_and_resume_paces_again() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         cluster.install_chart(&[])?;
         let shop = Tenant::paced(cluster, "shop")?;
         shop.start_hog()?;

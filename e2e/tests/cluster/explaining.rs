@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use rampmeter_e2e::{Cluster, NODE_NAME, Service, wait_for};
 use serde_json::{Value, json};
 
+use crate::beside_others;
 use crate::operator::{as_user, rampmeter, rampmeter_json, refusal};
 use crate::tenant::{TIMEOUT, Tenant, is_ready, is_waiting, light};
-use crate::{beside_others, on_cluster};
 
 fn a_developer_gets_the_controllers_reason_and_time(cluster: &Cluster) -> Result<()> {
     let bank = Tenant::paced(cluster, "bank")?;
@@ -77,7 +77,7 @@ fn a_held_pod_is_explained_before_and_after_it_goes() -> Result<()> {
 #[test]
 #[ignore = "slow"]
 fn with_no_controller_nothing_is_promised_and_no_policy_reads_as_in_force() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         cluster.install_chart(&[])?;
         cluster.put_in_force("one", json!({"cluster": {"maxStarting": 1}}))?;
         let shop = Tenant::paced(cluster, "shop")?;

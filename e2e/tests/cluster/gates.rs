@@ -78,7 +78,7 @@ fn gates_are_lifted_in_turn_explained_and_all_gone_after_an_uninstall_with_no_co
 #[test]
 #[ignore = "slow"]
 fn an_unschedulable_pod_gives_its_place_up_and_max_wait_and_pause_lift_gates() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         cluster.install_chart(&[])?;
         hold_at_scheduling(cluster, 1)?;
         let shop = Tenant::paced(cluster, "shop")?;

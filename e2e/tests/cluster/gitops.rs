@@ -7,11 +7,12 @@ use anyhow::Result;
 use rampmeter_e2e::{Cluster, Dist, Image, Run, wait_for};
 use serde_json::json;
 
+use crate::beside_others;
 use crate::gates::is_gated;
 use crate::lifecycle::image;
 use crate::operator::{binary, rampmeter};
+use crate::replicas;
 use crate::tenant::{TIMEOUT, Tenant};
-use crate::{on_cluster, replicas};
 
 /// `flags` are for `helm template`.
 fn render(cluster: &Cluster, tag: &str, flags: &[&str]) -> Result<PathBuf> {
@@ -50,7 +51,7 @@ fn has_no_drift(cluster: &Cluster, file: &Path) -> Result<()> {
 #[test]
 #[ignore = "slow"]
 fn the_rendered_chart_can_be_applied_again_and_deleted_without_lifting_a_gate_or_losing_a_policy() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         let options = ["--set=networkPolicy.enabled=true,commonLabels.team=platform,boost.enabled=true"];
         cluster.create_namespace("rampmeter", &[])?;
         let crds = render(cluster, "crds", &["--set=crds.enabled=true", "--show-only=templates/crd.yaml"])?;

@@ -7,12 +7,12 @@ use anyhow::Result;
 use rampmeter_e2e::{Cluster, Dist, Image, NODE_NAME, REGISTRY, wait_for, wait_for_value};
 use serde_json::{Value, json};
 
+use crate::beside_others;
 use crate::lifecycle::an_upgrade_to_a_bad_tag_stops_nothing;
 use crate::operator::{binary, home, rampmeter, rampmeter_json, refusal};
 use crate::permit::{self, beside_others_with_policies, is_by_policy};
 use crate::replicas;
 use crate::tenant::{TIMEOUT, Tenant, is_ready, is_running, light, waiter, waiter_state};
-use crate::{beside_others, on_cluster};
 
 const KNOWN_IMAGES: &str = "object.spec.?initContainers.orValue([]).all(c, c.image.contains('slowstart'))";
 
@@ -138,7 +138,7 @@ fn a_bare_pod_is_named_and_never_said_to_be_free(shop: Tenant) -> Result<()> {
 #[test]
 #[ignore = "slow"]
 fn injection_stops_while_the_node_cannot_run_the_image() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         // The kernel answers as it does to another architecture's binary.
         let directory = tempfile::tempdir()?;
         let program = directory.path().join("rampmeter");

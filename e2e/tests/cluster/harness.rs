@@ -12,6 +12,7 @@ use rampmeter_e2e::{Cluster, Fleet, Image, NODE_NAME, REGISTRY, Service, Signal,
 use rustix::process::{Pid, kill_process_group};
 use serde_json::Value;
 
+use crate::beside_others;
 use crate::turns::Company;
 use crate::{as_root, in_turn, on_cluster};
 
@@ -158,7 +159,7 @@ fn an_outage_of_the_api_server_spares_its_data_and_other_clusters() -> Result<()
 #[test]
 #[ignore = "slow"]
 fn the_node_pulls_from_a_registry_that_a_test_serves() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         // The argument makes it an image that the node does not have yet.
         cluster.serve_image(Image::slow_starter(&["pulled"])?, Duration::ZERO)?;
         run_until_ready(cluster, &Service { image: format!("{REGISTRY}/pulled:1"), ..quick_starter(1) }).map(drop)

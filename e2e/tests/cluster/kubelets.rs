@@ -6,9 +6,10 @@ use anyhow::{Context, Result, ensure};
 use rampmeter_e2e::{Cluster, Dist, NODE_NAME, Options, Run, wait_for};
 use serde_json::Value;
 
+use crate::beside_others;
 use crate::operator::{home, rampmeter, refusal};
 use crate::tenant::{TIMEOUT, Tenant, is_ready, items};
-use crate::{as_root, on_cluster, replicas};
+use crate::{as_root, replicas};
 
 const READER: &str = "rampmeter-kubelet-reader";
 const AS_CONTROLLER: &str = "--as=system:serviceaccount:rampmeter:rampmeter";
@@ -82,7 +83,7 @@ fn verification_refuses_a_self_signed_kubelet_and_accepts_one_that_the_cluster_v
 #[test]
 #[ignore = "slow"]
 fn with_reading_off_the_account_is_gone_and_pods_are_still_released() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         cluster.install_chart(&["kubelet.read=false"])?;
         let objects =
             home(cluster).kubectl(&["get", "serviceaccounts,roles,clusterroles,clusterrolebindings", "-ojson"])?;
@@ -101,7 +102,7 @@ fn with_reading_off_the_account_is_gone_and_pods_are_still_released() -> Result<
 #[test]
 #[ignore = "slow"]
 fn doctor_names_a_missing_right() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         cluster.install_chart(&["replicas=1"])?;
         until_doctor_says(cluster, "ok", "being read")?;
         // A new leader has no token yet, and the kubelet remembers its verdicts on a token's holder.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use rampmeter_e2e::{Cluster, NODE_NAME, wait_for, wait_for_value};
 use serde_json::{Value, json};
 
-use crate::on_cluster;
+use crate::beside_others;
 use crate::replicas;
 use crate::tenant::{TIMEOUT, Tenant, is_ready, ticket, waiter};
 
@@ -53,7 +53,7 @@ fn released_on_simulated_node(shop: Tenant) -> Result<usize> {
 #[test]
 #[ignore = "slow"]
 fn no_pod_is_stranded_on_a_foreign_unready_or_removed_node() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         cluster.install_chart(&[])?;
         let shop = Tenant::paced(cluster, "shop")?;
         shop.until_injecting(true)?;

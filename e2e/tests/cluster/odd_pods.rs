@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use rampmeter_e2e::{Dist, REGISTRY, Service, wait_for};
 use serde_json::{Value, json};
 
+use crate::beside_others;
 use crate::replicas;
 use crate::tenant::{
     AGES, STARTUP_CPU, TIMEOUT, Tenant, is_ready, is_running, is_waiting, light, report, ticket, time_held, waiter,
@@ -123,7 +124,7 @@ fn until_complete(shop: Tenant, job: &str) -> Result<Value> {
 #[test]
 #[ignore = "slow"]
 fn a_hold_runs_down_no_deadline_fails_no_job_and_delays_no_deletion() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         cluster.install_chart(&[])?;
         let shop = Tenant::paced(cluster, "shop")?;
         shop.start_hog()?;

@@ -4,10 +4,11 @@ use anyhow::Result;
 use rampmeter_e2e::{Cluster, policy, wait_for, workspace_root};
 use serde_json::json;
 
+use crate::beside_others;
+use crate::in_turn;
 use crate::operator::refusal;
 use crate::tenant::TIMEOUT;
 use crate::turns::Company;
-use crate::{in_turn, on_cluster};
 
 const CRD: &str = "customresourcedefinition/startpolicies.rampmeter.dev";
 
@@ -53,7 +54,7 @@ fn the_api_server_takes_the_examples_and_names_the_field_of_a_bad_policy() -> Re
 #[test]
 #[ignore = "slow"]
 fn an_unusable_policy_harms_no_other_and_policies_outlive_upgrades_and_an_uninstall() -> Result<()> {
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         cluster.install_chart(&[])?;
         // As an older or newer release's schema might be.
         let path = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/spread";

@@ -107,7 +107,7 @@ fn the_webhook_survives_bad_requests_and_the_loss_of_its_certificate() -> Result
 fn replicas_agree_on_a_successor_to_an_expired_or_ageing_certificate() -> Result<()> {
     const RENEWED_BEFORE: Duration = DAY.saturating_mul(60);
     const UNTIL_DUE: Duration = Duration::from_secs(12);
-    on_cluster(|cluster| {
+    beside_others(|cluster| {
         cluster.install_chart(&[])?;
         let shop = Tenant::paced(cluster, "shop")?;
         replicas::settle_at(cluster, 0)?;

@@ -2,7 +2,6 @@
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use rampmeter_core::{DEFAULT_MAX_WAIT, MINUTE, Millis, SECOND};
 
 use crate::model::{Model, Service};
@@ -30,7 +29,6 @@ fn known_fleet() -> impl Strategy<Value = Vec<Service>> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         cases: 48,
         ..ProptestConfig::default()
