@@ -1,4 +1,4 @@
-# Generated from crates/api/src/permit.rs.
+# Generated from crates/api/src/crd/permit.rs.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

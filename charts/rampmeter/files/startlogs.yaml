@@ -1,4 +1,4 @@
-# Generated from crates/api/src/start_log.rs.
+# Generated from crates/api/src/crd/start_log.rs.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

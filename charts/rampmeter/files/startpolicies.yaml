@@ -1,4 +1,4 @@
-# Generated from crates/api/src/policy.rs.
+# Generated from crates/api/src/crd/policy.rs.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

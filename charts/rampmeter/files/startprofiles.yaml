@@ -1,4 +1,4 @@
-# Generated from crates/api/src/profile.rs.
+# Generated from crates/api/src/crd/profile.rs.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

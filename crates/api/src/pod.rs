@@ -1,21 +1,29 @@
-//! A Pod, trimmed to what the core needs.
+//! What a Pod says of itself: our marks on it, its resources, its probes and how far it has got.
+
+pub mod cgroup;
+pub(crate) mod patience;
+pub mod probes;
+pub mod resources;
+pub mod sidecars;
+pub mod slow;
+pub(crate) mod stage;
+pub(crate) mod status;
+pub mod warmup;
+pub mod workload;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::{Container, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use rampmeter_core::{self as core, Gate, MINUTE, Millis, PodId, Report, SECOND, Stage, Ticket};
+use rampmeter_core::{MINUTE, Millis, PodId, Report, Ticket};
 
-use crate::names::{DISABLED, GATE, PACING, STARTUP_CPU, TICKET, WAITER};
-use crate::owner::Owner;
-use crate::profile::Version;
-use crate::resources::{cpu_share, requests};
-use crate::stage::{Start, between, last_exit, stage, terminated, trouble, waiter_status};
-use crate::{cheap, patience, sidecars, slow};
+use self::status::{terminated, trouble, waiter_status};
+use crate::names::{CHEAP, DISABLED, GATE, NO_WAITER, PACING, STARTUP_CPU, TICKET, WAITER};
 
 const LONGEST_STARTUP_CPU: Millis = 60 * MINUTE;
+/// The API server's limit on a pod's annotations, less room for the longest ticket.
+const ANNOTATION_ROOM: usize = 256 * 1024 - 1536;
 
 pub fn id(pod: &Pod) -> PodId {
     let text = |field: &Option<String>| field.as_deref().unwrap_or_default().into();
@@ -24,6 +32,11 @@ pub fn id(pod: &Pod) -> PodId {
 
 pub fn annotation<'a>(pod: &'a Pod, name: &str) -> Option<&'a str> {
     pod.metadata.annotations.as_ref()?.get(name).map(String::as_str)
+}
+
+pub(crate) fn has_room_for_annotations(pod: &Pod, more: &[(String, String)]) -> bool {
+    let all = pod.metadata.annotations.iter().flatten().chain(more.iter().map(|(key, text)| (key, text)));
+    all.map(|(key, text)| key.len() + text.len()).sum::<usize>() <= ANNOTATION_ROOM
 }
 
 pub fn has_opted_out(pod: &Pod) -> bool {
@@ -67,22 +80,15 @@ pub fn is_gated(pod: &Pod) -> bool {
     gates(pod).any(|name| name == GATE)
 }
 
+/// Whether it was admitted with no waiter because its start is cheap. A mark beside a waiter or gate is a copied one.
+pub fn is_marked_cheap(pod: &Pod) -> bool {
+    annotation(pod, NO_WAITER) == Some(CHEAP) && waiter(pod).is_none() && !is_gated(pod)
+}
+
 /// Whether it has a waiter, is too cheap for one, or has or had our gate. A ticket with no waiter to read it is the mark
 /// of a gate.
 pub fn is_paced(pod: &Pod) -> bool {
-    waiter(pod).is_some() || is_gated(pod) || annotation(pod, TICKET).is_some() || cheap::is_marked(pod)
-}
-
-fn gate(pod: &Pod, now: Timestamp) -> Gate {
-    if !is_gated(pod) {
-        return if waiter(pod).is_none() && is_paced(pod) && !cheap::is_marked(pod) {
-            Gate::Lifted
-        } else {
-            Gate::None
-        };
-    }
-    let age = pod.metadata.creation_timestamp.as_ref().map_or(0, |created| between(created.0, now));
-    Gate::Closed { age_seconds: u32::try_from(age / SECOND).unwrap_or(u32::MAX), is_last: gates(pod).count() == 1 }
+    waiter(pod).is_some() || is_gated(pod) || annotation(pod, TICKET).is_some() || is_marked_cheap(pod)
 }
 
 pub fn owner(pod: &Pod) -> Option<&OwnerReference> {
@@ -136,52 +142,6 @@ pub(crate) fn fingerprint(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
-}
-
-/// `None` for a pod that has no spec. Only the caller knows whether its namespace is observed.
-pub fn facts(pod: &Pod, now: Timestamp) -> Option<core::Pod> {
-    let spec = pod.spec.as_ref()?;
-    let node = spec.node_name.as_deref().filter(|name| !name.is_empty()).map(Arc::from);
-    let (id, has_waiter) = (id(pod), waiter(pod).is_some());
-    let images = fingerprint(spec.containers.iter().map(|app| &app.image).collect::<Vec<_>>());
-    let stage = stage(pod, has_waiter, now);
-    let start =
-        matches!(stage, Stage::Running { .. }).then(|| Start::of(pod, waiter_status(pod).filter(|_| has_waiter)));
-    let share = slow::share(pod).unwrap_or_else(|| cpu_share(spec));
-    let lasting_owner = Owner::of(pod).map(|owner| owner.key(&id.namespace));
-    let maker = || fingerprint((&id.namespace, owner(pod).map_or(&*id.uid, |owner| &owner.uid)));
-
-    Some(core::Pod {
-        workload: Version::of(pod)?.key(lasting_owner.unwrap_or_else(maker)),
-        owner: lasting_owner,
-        is_of_job: owner(pod).is_some_and(|owner| owner.kind == "Job" && owner.api_version == "batch/v1"),
-        id,
-        node,
-        labels: Arc::new(pod.metadata.labels.clone().unwrap_or_default()),
-        images,
-        priority: spec.priority.unwrap_or(0),
-        created: pod.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
-        share,
-        can_exceed_limit: share.limit_millicores != cpu_share(spec).limit_millicores,
-        requests: requests(spec),
-        patience: patience::of_pod(pod, spec, start.as_ref()),
-        declared_cost: declared_cost(pod).ok().flatten(),
-        has_deadline: spec.active_deadline_seconds.is_some(),
-        has_waiter,
-        is_cheap: cheap::is_marked(pod),
-        waiter_is_first: spec.init_containers.iter().flatten().next().is_some_and(is_waiter),
-        gate: gate(pod, now),
-        ticket: ticket(pod),
-        report: report(pod),
-        stage,
-        last_exit: last_exit(pod),
-        is_deleted: pod.metadata.deletion_timestamp.is_some(),
-        began_on_node: start.as_ref().and_then(|start| start.began()?.as_millisecond().try_into().ok()),
-        apps: sidecars::paced(spec).iter().chain(&spec.containers).map(|own| own.name.as_str().into()).collect(),
-        is_observed: false,
-        began_apart: start.as_ref().is_some_and(Start::began_apart),
-        awaits_app: start.as_ref().is_some_and(Start::awaits_app),
-    })
 }
 
 #[cfg(test)]

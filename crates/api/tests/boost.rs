@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{LimitRangeItem, Pod};
-use rampmeter_api::boost::{self, LimitRanges, Surroundings, Withheld};
-use rampmeter_api::node::Landing;
-use rampmeter_api::resources::{cpu_share, requests};
-use rampmeter_api::{pod, shield};
+use rampmeter_api::admission::boost::{self, LimitRanges, Surroundings, Withheld};
+use rampmeter_api::admission::shield;
+use rampmeter_api::cluster::node::Landing;
+use rampmeter_api::pod::resources::{cpu_share, requests};
+use rampmeter_api::{facts, pod};
 use rampmeter_core::{Labels, Limits, MINUTE, Policy, Rate, SECOND, Tail, Terms, Ticket};
 use serde_json::{Value, from_value, json};
 
@@ -133,7 +134,7 @@ fn every_boost_has_an_end_once_nothing_holds_its_pod() {
         let pod =
             with(json!({"metadata": {"creationTimestamp": at(0)}, "spec": {"containers": [app]}, "status": status}));
         let (now, tail) = (Timestamp::from_second(120).unwrap(), Tail { cpu: tail, lasts: tail * SECOND });
-        boost::time_left(&pod, &pod::facts(&pod, now).unwrap(), Some(tail), now).unwrap() / SECOND
+        boost::time_left(&pod, &facts::of_pod(&pod, now).unwrap(), Some(tail), now).unwrap() / SECOND
     };
     let running = || json!({"running": {"startedAt": at(100)}});
     assert_eq!(seconds_left("startupProbe", running(), true, 0), 0);

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use expect_test::expect_file;
 use kube::CustomResourceExt;
-use rampmeter_api::permit::InjectionPermit;
-use rampmeter_api::policy::StartPolicy;
-use rampmeter_api::profile::StartProfile;
-use rampmeter_api::start_log::StartLog;
+use rampmeter_api::crd::permit::InjectionPermit;
+use rampmeter_api::crd::policy::StartPolicy;
+use rampmeter_api::crd::profile::StartProfile;
+use rampmeter_api::crd::start_log::StartLog;
 use serde_json::{Value, json};
 
 fn in_repository(path: String) -> PathBuf {
@@ -33,7 +33,7 @@ fn describe(page: &mut String, path: &str, schema: &Value) {
 }
 
 fn check<K: CustomResourceExt>(module: &str, is_kept: bool, introduction: &str) {
-    let (mut crd, source) = (K::crd(), format!("Generated from crates/api/src/{module}.rs."));
+    let (mut crd, source) = (K::crd(), format!("Generated from crates/api/src/crd/{module}.rs."));
     // Deleting a CRD deletes what users have stored in it.
     let keep = [("helm.sh/resource-policy", "keep"), ("argocd.argoproj.io/sync-options", "Delete=false,Prune=false")];
     crd.metadata.annotations = is_kept.then(|| keep.map(|(key, value)| (key.into(), value.into())).into());

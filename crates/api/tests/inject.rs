@@ -3,9 +3,10 @@
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use proptest::prelude::*;
-use rampmeter_api::inject::{Exemption, Habits, Image, Minimums, Surroundings, inject, job_is_exempt};
+use rampmeter_api::admission::inject::{Exemption, Habits, Image, Minimums, Surroundings, inject, job_is_exempt};
+use rampmeter_api::cluster::node;
 use rampmeter_api::names::{LONGER_PROBES, NO_WAITER, PACING, STARTUP_CPU, TICKET, TICKET_DIRECTORY};
-use rampmeter_api::{node, probes, sidecars};
+use rampmeter_api::pod::{probes, sidecars};
 use rampmeter_core::{DEFAULT_MAX_WAIT, Gate, HoldAt, LongerProbes, Ticket};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -285,7 +286,7 @@ fn tries(pod: &Value) -> u64 {
 }
 
 fn facts(pod: &Value) -> rampmeter_core::Pod {
-    rampmeter_api::pod::facts(&typed(pod), jiff::Timestamp::UNIX_EPOCH).unwrap()
+    rampmeter_api::facts::of_pod(&typed(pod), jiff::Timestamp::UNIX_EPOCH).unwrap()
 }
 
 #[test]

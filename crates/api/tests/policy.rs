@@ -1,6 +1,6 @@
 //! What becomes of stored StartPolicies.
 
-use rampmeter_api::policy::compile;
+use rampmeter_api::crd::policy::compile;
 use rampmeter_core::{Labels, Limits, Policy, Rate};
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! What becomes of stored StartProfiles.
 
-use rampmeter_api::pod::facts;
-use rampmeter_api::profile::StartProfile;
+use rampmeter_api::crd::profile::StartProfile;
+use rampmeter_api::facts::of_pod as facts;
 use serde_json::{Value, from_value, json};
 
 /// Every later release must read this as it stands.

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::{PodSpec, PodStatus};
-use rampmeter_api::cgroup::{PERIOD_MICROS, PodCgroup};
+use rampmeter_api::pod::cgroup::{PERIOD_MICROS, PodCgroup};
+use rampmeter_api::pod::resources::{Counting, Side, tier, totals};
 use rampmeter_api::quantity::Amount;
-use rampmeter_api::resources::{Counting, Side, tier, totals};
 use serde_json::{Value, json};
 
 fn cases(file: &str) -> Vec<Value> {

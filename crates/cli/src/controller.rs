@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::NodeSelector;
-use rampmeter_api::inject::Image;
+use rampmeter_api::admission::inject::Image;
 use rampmeter_controller::{Autoscaling, Kubelets, Options};
 use rampmeter_core::{DEFAULT_MAX_WAIT, LongerProbes, Millis};
 use rustls::pki_types::CertificateDer;
@@ -42,7 +42,7 @@ pub struct Arguments {
     #[arg(long, default_value = "auto", value_parser = max_wait)]
     max_wait: MaxWait,
     /// How much patience paced pods gain: auto, off, or a duration to add
-    #[arg(long, value_name = "SETTING", default_value = "auto", value_parser = rampmeter_api::probes::parse)]
+    #[arg(long, value_name = "SETTING", default_value = "auto", value_parser = rampmeter_api::pod::probes::parse)]
     longer_probes: LongerProbes,
     /// The most tickets written in a second
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]

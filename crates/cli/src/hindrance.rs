@@ -1,7 +1,7 @@
 //! What keeps a pod from being rescued, in words that `rescue` and `why` share.
 
+use rampmeter_api::eviction::rescue::words;
 use rampmeter_api::names::{ENABLED, PACING};
-use rampmeter_api::rescue::words;
 use rampmeter_core::rescue::{Case, Consent, Obstacle};
 
 use crate::presence::Controller;

@@ -5,8 +5,8 @@ use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use kube::Api;
 use kube::api::{ListParams, Patch, PatchParams};
+use rampmeter_api::crd::permit::InjectionPermit;
 use rampmeter_api::names::{INSTALLATION, PAUSED};
-use rampmeter_api::permit::InjectionPermit;
 
 use crate::{cluster, release};
 

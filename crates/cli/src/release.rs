@@ -8,7 +8,8 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
-use rampmeter_api::{pod, waiter_health};
+use rampmeter_api::admission::waiter_health;
+use rampmeter_api::pod;
 use rampmeter_core::Ticket;
 
 use crate::cluster::{self, explain, valid_name};

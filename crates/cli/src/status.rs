@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::StreamExt;
-use rampmeter_api::rebalance::HOW_TO_ENABLE;
+use rampmeter_api::eviction::rebalance::HOW_TO_ENABLE;
 use rampmeter_core::rebalance::Move;
 use rampmeter_core::{NodeOutlook, PodId};
 use rampmeter_planner::duration;

@@ -13,7 +13,8 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
-use rampmeter_api::{pod, rescue};
+use rampmeter_api::eviction::rescue;
+use rampmeter_api::{facts, pod};
 use rampmeter_core::{Gate, Order, Stage};
 
 use crate::presence::Presence;
@@ -39,7 +40,7 @@ pub struct Arguments {
 }
 
 async fn answer(client: &Client, presence: &Presence, object: &Pod) -> Result<Answer> {
-    let pod = pod::facts(object, presence.now()).context("the pod has no spec")?;
+    let pod = facts::of_pod(object, presence.now()).context("the pod has no spec")?;
     let absence = presence.controller.absence();
     match pod.gate {
         Gate::Closed { .. } if pod.is_deleted => return Ok(Answer::not_waiting(&pod, "It is being deleted.".into())),

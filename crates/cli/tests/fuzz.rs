@@ -3,7 +3,7 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use rampmeter_api::inject::{Image, Surroundings, inject};
+use rampmeter_api::admission::inject::{Image, Surroundings, inject};
 use rampmeter_api::quantity::Amount;
 use rampmeter_core::waiter::{Cpu, Step, Waiter};
 use rampmeter_core::{DEFAULT_MAX_WAIT, MINUTE, News, Pacer, Ticket};
@@ -149,7 +149,7 @@ proptest! {
             let again = inject(&serde_json::from_value(object.clone())?, &around);
             prop_assert_eq!(again.map(|patch| patch.0.len()), Ok(0));
         }
-        if let Some(facts) = rampmeter_api::pod::facts(&serde_json::from_value(object)?, jiff::Timestamp::UNIX_EPOCH).filter(|facts| facts.node.is_some()) {
+        if let Some(facts) = rampmeter_api::facts::of_pod(&serde_json::from_value(object)?, jiff::Timestamp::UNIX_EPOCH).filter(|facts| facts.node.is_some()) {
             let mut pacer = Pacer::default();
             pacer.hear(0, News::EndList);
             let mut neighbour = rampmeter_core::Pod { stage: rampmeter_core::Stage::Waiting { run: 0, age: 0 }, ..facts.clone() };

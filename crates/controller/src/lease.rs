@@ -12,7 +12,7 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
-use rampmeter_api::kubelet::Reads;
+use rampmeter_api::cluster::kubelet::Reads;
 use rampmeter_api::names::INSTALLATION;
 use rampmeter_core::jitter::{self, Backoff};
 use rampmeter_core::{Millis, SECOND};

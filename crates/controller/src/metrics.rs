@@ -11,7 +11,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
-use rampmeter_api::kubelet::Cause;
+use rampmeter_api::cluster::kubelet::Cause;
 use rampmeter_api::names::WARM_CPU;
 use rampmeter_core::{Millis, Notice, Reason, SECOND, Tally, Went};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::NodeSelector;
-use rampmeter_api::inject::Image;
+use rampmeter_api::admission::inject::Image;
 use rampmeter_core::{LongerProbes, Millis};
 
 #[derive(Clone, Debug)]

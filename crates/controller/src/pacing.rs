@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use kube::Client;
-use rampmeter_api::sidecars;
+use rampmeter_api::pod::sidecars;
 use rampmeter_core::jitter::{self, Backoff};
 use rampmeter_core::{Millis, News, Order, Pacer, SECOND, Tally, Write};
 use tokio::sync::mpsc;

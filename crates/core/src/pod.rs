@@ -1,9 +1,12 @@
 //! What the core knows of a pod. The controller caches nothing more.
 
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use crate::{Labels, Millis, Report, Share, Ticket};
+use crate::{Millis, Report, Share, Ticket};
+
+pub type Labels = BTreeMap<String, String>;
 
 /// Enough to address a pod, and to tell it from a successor of the same name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

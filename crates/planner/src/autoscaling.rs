@@ -2,34 +2,18 @@
 
 pub mod calculator;
 mod damping;
-mod read;
 mod run;
 
 use k8s_openapi::api::core::v1::PodSpec;
-use rampmeter_api::warmup;
+use rampmeter_api::pod::warmup;
 use rampmeter_core::{self as core, MINUTE, Millis, Tail};
-use serde::Serialize;
 
+pub use crate::inventory::autoscaler::Metric;
+use crate::inventory::autoscaler::{Autoscaler, Target};
 use crate::service::Service;
 use crate::{Assumptions, Inventory, Source, Workload};
-pub(crate) use read::Autoscaler;
-use read::Target;
+pub use run::Step;
 use run::Subject;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Metric {
-    #[serde(rename = "cpu")]
-    Cpu,
-    #[serde(rename = "warm_cpu_utilization")]
-    WarmCpu,
-}
-
-/// From `at` on, the load is `percent` of what the first replicas carry at the autoscaler's target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Step {
-    pub percent: u32,
-    pub at: Millis,
-}
 
 #[derive(Clone, Debug)]
 pub struct Trial {

@@ -1,7 +1,9 @@
 //! What the input holds: workloads, nodes, the pods on them, and the rules that apply.
 
 mod admission;
+pub(crate) mod autoscaler;
 mod history;
+mod key;
 mod limit_ranges;
 mod machine;
 mod makers;
@@ -18,14 +20,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Pod, ResourceQuotaSpec};
-use rampmeter_api::boost::{LimitRanges, Surroundings, Withheld, limits_cpu};
-use rampmeter_api::inject::SYSTEM_NAMESPACES;
-use rampmeter_api::node::ForeignNode;
-use rampmeter_core::{Labels, Learned, LongerProbes, Millis, Policy, Requests};
+use rampmeter_api::admission::boost::{LimitRanges, Surroundings, Withheld, limits_cpu};
+use rampmeter_api::admission::inject::SYSTEM_NAMESPACES;
+use rampmeter_api::cluster::node::ForeignNode;
+use rampmeter_core::{Labels, Learned, LongerProbes, Millis, Policy};
 
 use crate::Problem;
-use crate::autoscaling::Autoscaler;
 pub use admission::fill_in_resources;
+use autoscaler::Autoscaler;
 pub use machine::Machine;
 pub use reader::{KINDS, Reader};
 pub use scalers::SLEEP_SECRET_PREFIX;
@@ -99,7 +101,7 @@ impl Inventory {
         let replicas = replicas.map(|own| (&own.pod, if own.kind == Kind::DaemonSet { 1 } else { own.replicas }));
         for (pod, copies) in self.bound.iter().map(|pod| (pod, 1)).chain(replicas).filter(|&(_, copies)| copies > 0) {
             let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).filter(|_| !self.bound.is_empty());
-            let usage = self.usage.get(&reader::key(&pod.metadata)).copied();
+            let usage = self.usage.get(&key::key(&pod.metadata)).copied();
             nodes.entry(node).or_default().push(Resident { pod, copies, usage });
         }
         nodes
@@ -121,22 +123,6 @@ impl Inventory {
         (0..)
             .zip(&mut self.machines)
             .for_each(|(place, machine)| machine.arrives = period.saturating_mul(place) / gaps);
-    }
-
-    /// How many nodes of this size the waking pods need, with a fifth of each left over.
-    pub fn nodes_needed(&self, node: &Machine) -> u32 {
-        let waking = || self.workloads.iter().filter(|own| !own.kind.runs_to_its_end() && !own.is_left_out);
-        let needed = |of: &dyn Fn(Requests) -> u64, room: u64| {
-            let each = |own: &Workload| of(rampmeter_api::resources::requests(own.spec())).min(room) as f64;
-            waking().map(|own| each(own) * f64::from(own.awake_replicas)).sum::<f64>() / (0.8 * room as f64)
-        };
-        let by_size = [
-            needed(&|own| own.millicores, node.allocatable.millicores),
-            needed(&|own| own.bytes, node.allocatable.bytes),
-            needed(&|_| 1, node.most_pods.into()),
-        ];
-        let kept_apart = waking().filter(|own| !crate::placement::anti_affinity_terms(own.spec()).is_empty());
-        kept_apart.map(|own| own.awake_replicas).chain(by_size.map(|nodes| nodes.ceil() as u32)).fold(1, u32::max)
     }
 
     pub(crate) fn boost_surroundings(&self, namespace: &str) -> Surroundings<'_> {

@@ -21,6 +21,7 @@ mod report;
 mod scenario;
 mod seen;
 mod service;
+mod source;
 mod steering;
 pub mod timers;
 mod verdict;
@@ -29,7 +30,7 @@ pub mod words;
 
 pub use advice::{Advice, advise, long_waits};
 pub use break_even::{BREAK_EVEN_RUNS, BreakEven};
-pub use cost::{Bound, Source};
+pub use cost::Bound;
 pub use inventory::{
     Inventory, KINDS, Kind, Machine, Reader, Resident, SLEEP_SECRET_PREFIX, Workload, fill_in_resources,
 };
@@ -40,3 +41,4 @@ pub use plan::{Plan, Runner};
 pub use rampmeter_sim::{Run, Start, Strategy};
 pub use report::report;
 pub use scenario::{Assumptions, Event, Scenario, ScenarioError};
+pub use source::Source;

@@ -3,6 +3,7 @@
 mod bars;
 pub(crate) mod needs;
 mod neighbours;
+mod nodes_needed;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
@@ -13,7 +14,7 @@ use rampmeter_core::Requests;
 use self::bars::Bars;
 pub(crate) use self::bars::Obstacle;
 use self::needs::Needs;
-pub(crate) use self::neighbours::{Neighbours, affinity_terms, anti_affinity_terms};
+pub(crate) use self::neighbours::{Neighbours, affinity_terms};
 use crate::{Machine, Workload};
 
 /// What the scheduler scores a pod by where it requests nothing.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use rampmeter_api::pod::annotation;
-use rampmeter_api::resources::{Counting, Side, tier, total, totals};
+use rampmeter_api::pod::resources::{Counting, Side, tier, total, totals};
 use rampmeter_core::Tier;
 
 use crate::{Machine, Resident};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{PodSpec, ResourceQuotaSpec};
-use rampmeter_api::resources::{Counting, Side, amount, tier, total};
+use rampmeter_api::pod::resources::{Counting, Side, amount, tier, total};
 use rampmeter_core::Tier;
 
 /// What has been admitted under each quota of the input.

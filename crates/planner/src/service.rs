@@ -1,23 +1,26 @@
 //! A workload as the model runs it: what its start takes, its probes, and how rampmeter would see it.
 
 use k8s_openapi::api::core::v1::{self, Pod, PodSpec};
-use rampmeter_api::inject::{Exemption, Habits, Image, Surroundings, inject, patched};
+use rampmeter_api::admission::inject::{Exemption, Habits, Image, Surroundings, inject, patched};
+use rampmeter_api::admission::{boost, cheap, steer};
+use rampmeter_api::crd::profile::Version;
+use rampmeter_api::facts;
 use rampmeter_api::names::USUAL_ARCHITECTURES;
-use rampmeter_api::owner::Owner;
-use rampmeter_api::profile::Version;
-use rampmeter_api::{boost, cheap, patience, pod, slow, steer};
+use rampmeter_api::pod::workload::Owner;
+use rampmeter_api::pod::{probes, slow};
 use rampmeter_core::{self as core, Cost, DEFAULT_MAX_WAIT, Millis, Share, Terms};
 use rampmeter_sim::{self as sim, Probe, Probes, Start};
 
-use crate::cost::{Estimate, Source};
+use crate::cost::Estimate;
+use crate::source::Source;
 use crate::{Assumptions, Inventory, Workload, placement};
 
 fn probes(pod: &Pod) -> Probes {
     let app = slow::container(pod);
     let probe = |pick: fn(&v1::Container) -> &Option<v1::Probe>| {
         let probe = pick(app?).as_ref()?;
-        let schedule = patience::schedule(probe);
-        Some(Probe { delay: schedule.delay, period: schedule.period, failures: patience::failures(probe) })
+        let schedule = probes::schedule(probe);
+        Some(Probe { delay: schedule.delay, period: schedule.period, failures: probes::failures(probe) })
     };
     Probes {
         startup: probe(|app| &app.startup_probe),
@@ -30,10 +33,7 @@ fn probes(pod: &Pod) -> Probes {
 fn patience_of_others(pod: &Pod) -> Option<Millis> {
     let chosen = slow::container(pod).filter(|own| !slow::is_named(pod, own))?;
     let others = pod.spec.as_ref()?.containers.iter().filter(|own| own.name != chosen.name);
-    others
-        .filter_map(patience::kills_after)
-        .min()
-        .filter(|&own| patience::kills_after(chosen).is_none_or(|its| own < its))
+    others.filter_map(probes::kills_after).min().filter(|&own| probes::kills_after(chosen).is_none_or(|its| own < its))
 }
 
 #[derive(Clone, Debug)]
@@ -141,7 +141,7 @@ impl Service {
             (init.startup_probe, init.liveness_probe) = (None, None);
         }
         // A live pod has longer probes, and may be boosted just now.
-        rampmeter_api::probes::undo(&mut plain);
+        rampmeter_api::pod::probes::undo(&mut plain);
         cheap::undo(&mut plain);
         boost::undo(&mut plain);
         let terms =
@@ -151,7 +151,7 @@ impl Service {
             Err(cause) => (None, Some(cause)),
         };
         let admitted = paced.as_ref().unwrap_or(&plain);
-        let mut facts = pod::facts(admitted, jiff::Timestamp::UNIX_EPOCH)?;
+        let mut facts = facts::of_pod(admitted, jiff::Timestamp::UNIX_EPOCH)?;
         let stored = facts.owner.and_then(|owner| inventory.profiles.get(&owner));
         let Estimate { start, source, least, knows_threads } =
             Estimate::of(workload, &facts, stored, assumed.startup_cpu);

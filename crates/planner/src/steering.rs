@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rampmeter_api::steer;
+use rampmeter_api::admission::steer;
 use rampmeter_core::{AVOID_WEIGHTS, Avoid, Gate, NEUTRAL_WEIGHT, News, Pacer, Pod, PodId, Stage};
 use rampmeter_sim::Placed;
 

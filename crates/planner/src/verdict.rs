@@ -1,6 +1,6 @@
 //! What a plan comes to, in a few sentences, and whether it shows a safe wake.
 
-use rampmeter_api::slow::DEFAULT_CONTAINER;
+use rampmeter_api::pod::slow::DEFAULT_CONTAINER;
 use rampmeter_core::{Millis, SECOND};
 
 use crate::duration::{exact, text};

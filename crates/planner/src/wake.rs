@@ -15,7 +15,7 @@ mod words;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use rampmeter_api::start_log::Seconds;
+use rampmeter_api::crd::start_log::Seconds;
 use rampmeter_core::{Millis, SECOND};
 
 pub use self::choice::{Choice, NoSuchWake};

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Client};
-use rampmeter_api::profile::StartProfile;
+use rampmeter_api::crd::profile::StartProfile;
 use rampmeter_e2e::{Cluster, Options, wait_for, wait_for_value};
 use serde_json::{Value, from_value, json};
 

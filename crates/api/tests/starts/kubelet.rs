@@ -1,8 +1,8 @@
 //! One pod's status as a kubelet keeps it, and pacers that watch it. Times are seconds.
 
 use jiff::Timestamp;
+use rampmeter_api::facts;
 use rampmeter_api::names::WAITER;
-use rampmeter_api::pod;
 use rampmeter_core::{Millis, News, Pacer, Pod, SECOND};
 use serde_json::{Value, json};
 
@@ -114,7 +114,7 @@ impl Kubelet {
     }
 
     fn facts(&self) -> Pod {
-        pod::facts(&serde_json::from_value(self.pod.clone()).unwrap(), time(self.now)).unwrap()
+        facts::of_pod(&serde_json::from_value(self.pod.clone()).unwrap(), time(self.now)).unwrap()
     }
 
     /// Writes the status, which the controller hears of at once.

@@ -1,6 +1,6 @@
 //! What a pod's status still tells of its start.
 
-use rampmeter_api::start_log::{Pacing, PodStart};
+use rampmeter_api::crd::start_log::{Pacing, PodStart};
 use rampmeter_core::{Reason, Went};
 use serde_json::{Value, json};
 

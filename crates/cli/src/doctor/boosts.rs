@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
-use rampmeter_api::boost::{self, LimitRanges, Surroundings, Withheld};
-use rampmeter_api::pod;
+use rampmeter_api::admission::boost::{self, LimitRanges, Surroundings, Withheld};
+use rampmeter_api::facts;
 use rampmeter_core::Terms;
 use rampmeter_core::warmup::LONGEST_WINDOW;
 
@@ -48,7 +48,7 @@ fn lent(survey: &Survey, template: &Pod, terms: &Terms, obstacle: Option<Withhel
 /// Even the longest tail would be over.
 fn is_overdue(survey: &Survey, pod: &Pod) -> bool {
     let tail = rampmeter_core::Tail { cpu: 1, lasts: LONGEST_WINDOW };
-    let left = || boost::time_left(pod, &pod::facts(pod, survey.now)?, Some(tail), survey.now);
+    let left = || boost::time_left(pod, &facts::of_pod(pod, survey.now)?, Some(tail), survey.now);
     !boost::open_loans(pod).is_empty() && left() == Some(0)
 }
 

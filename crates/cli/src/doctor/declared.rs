@@ -2,11 +2,13 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use rampmeter_api::admission::missed;
+use rampmeter_api::cluster::node;
+use rampmeter_api::crd::profile::{StartProfile, Version};
 use rampmeter_api::names::STARTUP_CPU;
-use rampmeter_api::owner::Owner;
-use rampmeter_api::patience::kills_after;
-use rampmeter_api::profile::{StartProfile, Version};
-use rampmeter_api::{missed, node, pod, probes, slow};
+use rampmeter_api::pod::probes::{self, kills_after};
+use rampmeter_api::pod::workload::Owner;
+use rampmeter_api::pod::{self, slow};
 use rampmeter_core::duration::{self, to_a_tenth};
 use rampmeter_core::{Cost, HoldAt, LongerProbes, Millis, Share, Source, Terms};
 

@@ -10,9 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::finding::{Finding, Level, Read};
-use super::installation::Installation;
-use super::policies::Stored;
-use super::survey::Survey;
+use super::survey::{Installation, Stored, Survey};
 
 /// The first second of 2026.
 const NOW: Timestamp = Timestamp::constant(1_767_225_600, 0);

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
-use rampmeter_api::patience::kills_after;
-use rampmeter_api::probes::{containers, own_patience};
-use rampmeter_api::rescue::words::seconds;
-use rampmeter_api::{cheap, pod};
+use rampmeter_api::eviction::rescue::words::seconds;
+use rampmeter_api::pod;
+use rampmeter_api::pod::probes::{containers, kills_after, own_patience};
 use rampmeter_core::rescue::{Case, Cause, is_stampede};
 
 use super::command::Command;
@@ -37,8 +36,9 @@ pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
             let probes = if containers(pods[id]).any(is_lengthened) { "lengthened probes" } else { "probes" };
             let message = format!("The pod {name} did not start in the {patience} that its {probes} allow, {company}.");
             // A single kill may be chance. And if the pod is not paced, its kills are not a fault of rampmeter.
-            let is_certain =
-                was_alone && container.restarts > 1 && (pod::waiter(pods[id]).is_some() || cheap::is_marked(pods[id]));
+            let is_certain = was_alone
+                && container.restarts > 1
+                && (pod::waiter(pods[id]).is_some() || pod::is_marked_cheap(pods[id]));
             let logs = ["logs", "-n", &id.namespace, name, "-c", &container.name, "--previous"];
             let finding = Check::Probes.fault_if(is_certain, message, REMEDY).run(Command::kubectl(logs));
             let workload = workload(pods[id]);

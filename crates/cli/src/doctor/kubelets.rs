@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client};
-use rampmeter_api::kubelet::{Cause, Failing, Reads};
+use rampmeter_api::cluster::kubelet::{Cause, Failing, Reads};
 use rampmeter_api::names::{INSTALLATION, KUBELET_READER};
 
 use super::finding::{Check, Finding, Read, Unread};

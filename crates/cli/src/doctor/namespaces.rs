@@ -1,6 +1,6 @@
 //! Which namespaces have opted in, and which only seem to have.
 
-use rampmeter_api::inject::SYSTEM_NAMESPACES;
+use rampmeter_api::admission::inject::SYSTEM_NAMESPACES;
 use rampmeter_api::names::{DISABLED, ENABLED, OBSERVE, PACING};
 
 use super::command::Command;

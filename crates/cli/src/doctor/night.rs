@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client, ResourceExt};
+use rampmeter_api::crd::permit::{InjectionPermit, InjectionPermitSpec};
 use rampmeter_api::names::INSTALLATION;
-use rampmeter_api::permit::{InjectionPermit, InjectionPermitSpec};
 
 use super::command::Command;
 use super::finding::{Check, Finding, Read, Unread};
@@ -112,8 +112,8 @@ fn judge(survey: &Survey, permit: &InjectionPermitSpec) -> Read<Vec<Finding>> {
 
 #[cfg(test)]
 mod tests {
+    use rampmeter_api::crd::permit::NamespacePermit;
     use rampmeter_api::names::ENABLED;
-    use rampmeter_api::permit::NamespacePermit;
     use serde_json::json;
 
     use super::*;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
-use rampmeter_api::node::chooses_nodes;
+use rampmeter_api::cluster::node::chooses_nodes;
 
 use super::finding::{Check, Finding, Read};
 use super::survey::Survey;

@@ -3,28 +3,14 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
-use kube::api::ListParams;
-use kube::core::DeserializeGuard;
-use kube::{Api, Client, ResourceExt};
-use rampmeter_api::policy::{StartPolicy, Unusable, compile, unmatched};
+use kube::ResourceExt;
+use rampmeter_api::crd::policy::unmatched;
 use rampmeter_core::{Labels, Policy, Terms};
 
 use super::command::Command;
-use super::finding::{Check, Finding, Object, Read, Unread};
+use super::finding::{Check, Finding, Object, Read};
 use super::namespaces;
-use super::survey::{Survey, namespace_of};
-use crate::cluster::list_all;
-
-pub type Stored = (String, Result<Arc<Policy>, Unusable>);
-
-/// Without the CRD there are none.
-pub async fn read(client: &Client) -> Read<Vec<Stored>> {
-    match list_all(&Api::<DeserializeGuard<StartPolicy>>::all(client.clone()), ListParams::default()).await {
-        Ok(policies) => Ok(policies.iter().map(|policy| (policy.name_any(), compile(policy).map(Arc::new))).collect()),
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
-        Err(error) => Err(Unread::of("list startpolicies", error)),
-    }
-}
+use super::survey::{Stored, Survey, namespace_of};
 
 /// The labels of every pod and pod template, each after its namespace's. `None` unless all could be read.
 fn all_labels(survey: &Survey) -> Option<Vec<(&Labels, &Labels)>> {
@@ -89,6 +75,7 @@ pub fn terms(survey: &Survey, pod: &Pod) -> Terms {
 
 #[cfg(test)]
 mod tests {
+    use rampmeter_api::crd::policy::compile;
     use serde_json::{Value, json};
 
     use super::*;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Container, Pod};
-use rampmeter_api::patience::kills_after;
-use rampmeter_api::sidecars::{REMEDY, paceable, unpaced};
+use rampmeter_api::pod::probes::kills_after;
+use rampmeter_api::pod::sidecars::{REMEDY, paceable, unpaced};
 use rampmeter_core::{MINUTE, Millis, duration};
 
 use super::finding::{Check, Finding, Read};

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rampmeter_api::rescue::words;
+use rampmeter_api::eviction::rescue::words;
 use rampmeter_core::rescue::{Case, Consent, Finding as Verdict, Node, Obstacle, is_stampede};
 
 use super::command::Command;
@@ -73,7 +73,7 @@ fn way_out(survey: &Survey, node: &str, cases: &[Case]) -> (String, Vec<Command>
 
 #[cfg(test)]
 mod tests {
-    use rampmeter_api::sidecars::REMEDY;
+    use rampmeter_api::pod::sidecars::REMEDY;
     use serde_json::{Value, json};
 
     use super::*;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use rampmeter_api::{node, pod, rescue};
+use rampmeter_api::cluster::node;
+use rampmeter_api::eviction::rescue;
+use rampmeter_api::pod;
 use rampmeter_core::rescue::Node;
 
 use super::finding::Read;

@@ -1,5 +1,8 @@
 //! One reading of the cluster, which the checks share. Each part is read or missing on its own.
 
+mod installation;
+mod policies;
+
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::OnceLock;
@@ -14,14 +17,14 @@ use k8s_openapi::api::core::v1::{LimitRange, LimitRangeItem, Namespace, Node, Po
 use kube::api::ListParams;
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, Resource, ResourceExt};
+use rampmeter_api::cluster::node::{self, NodeFacts};
+use rampmeter_api::crd::profile::StartProfile;
 use rampmeter_api::names::{INSTALLATION, PACING, WARM_CPU};
-use rampmeter_api::node::{self, NodeFacts};
-use rampmeter_api::profile::StartProfile;
 use serde::de::DeserializeOwned;
 
+pub use self::installation::Installation;
+pub use self::policies::Stored;
 use super::finding::{Check, Read, Unread};
-use super::installation::Installation;
-use super::policies;
 use crate::cluster::{list_all, server_time};
 
 const UNFINISHED_ON_A_NODE: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
@@ -35,7 +38,7 @@ pub struct Survey {
     /// rampmeter's own Deployment, if it exists.
     pub controller: Read<Option<Deployment>>,
     pub replicas: Read<Vec<Pod>>,
-    pub policies: Read<Vec<policies::Stored>>,
+    pub policies: Read<Vec<Stored>>,
     pub nodes: Read<BTreeMap<String, Node>>,
     pub node_facts: OnceLock<Vec<NodeFacts>>,
     /// Both of these cover the cluster if they can, since a node's pods come from any namespace, and else the scope.

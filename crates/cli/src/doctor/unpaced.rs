@@ -6,8 +6,10 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Client, ResourceExt};
-use rampmeter_api::inject::job_is_exempt;
-use rampmeter_api::{missed, node, pod};
+use rampmeter_api::admission::inject::job_is_exempt;
+use rampmeter_api::admission::missed;
+use rampmeter_api::cluster::node;
+use rampmeter_api::pod;
 
 use super::finding::{Check, Finding, Object, Read};
 use super::namespaces::is_paced;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
-use rampmeter_api::waiter_health::{self, WaiterHealth};
+use rampmeter_api::admission::waiter_health::{self, WaiterHealth};
 
 use super::finding::{Check, Finding, Object, Read};
 use super::survey::{Survey, namespace_of};

@@ -1,9 +1,9 @@
 //! Each workload's requests, limits, cgroup and patience, and each node's Burstable tier.
 
 use k8s_openapi::api::core::v1::PodSpec;
-use rampmeter_api::cgroup::{self, PERIOD_MICROS, PodCgroup};
-use rampmeter_api::probes;
-use rampmeter_api::resources::{Counting, Side, amount, requests, tier, total};
+use rampmeter_api::pod::cgroup::{self, PERIOD_MICROS, PodCgroup};
+use rampmeter_api::pod::probes;
+use rampmeter_api::pod::resources::{Counting, Side, amount, requests, tier, total};
 use rampmeter_core::{Millis, Tier};
 use rampmeter_planner::{Inventory, Resident, Workload, duration};
 use serde_json::{Value, json};

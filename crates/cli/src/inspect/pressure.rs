@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use rampmeter_api::pod::resources::{requests, tier};
 use rampmeter_api::quantity::Amount;
-use rampmeter_api::resources::{requests, tier};
 use rampmeter_planner::pressure::{self, is_critical, memory_request, priority};
 use rampmeter_planner::{Inventory, Resident};
 use serde_json::{Value, json};

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use futures::{StreamExt, stream};
 use kube::Client;
 use kube::core::Request;
-use rampmeter_api::kubelet;
+use rampmeter_api::cluster::kubelet;
 use rampmeter_core::duration::to_a_tenth;
 use rampmeter_core::{Millis, PodCounters, SECOND};
 use rampmeter_planner::{Inventory, Scenario, Source, duration};

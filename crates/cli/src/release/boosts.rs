@@ -5,7 +5,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
-use rampmeter_api::boost::{self, Loan};
+use rampmeter_api::admission::boost::{self, Loan};
 use rampmeter_api::pod;
 use rampmeter_core::PodId;
 

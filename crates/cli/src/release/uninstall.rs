@@ -12,8 +12,8 @@ use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, ResourceExt};
+use rampmeter_api::crd::policy::{READY, StartPolicy};
 use rampmeter_api::names::INSTALLATION;
-use rampmeter_api::policy::{READY, StartPolicy};
 use serde_json::{Value, json};
 
 use super::PARALLEL_WRITES;

@@ -7,9 +7,9 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use kube::runtime::watcher::Event;
-use rampmeter_api::owner::Owner;
+use rampmeter_api::eviction::rescue::{is_ready, words};
 use rampmeter_api::pod;
-use rampmeter_api::rescue::{is_ready, words};
+use rampmeter_api::pod::workload::Owner;
 use rampmeter_core::PodId;
 use rampmeter_core::rescue::{Case, Finding, Seconds};
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use futures::stream::{self, BoxStream, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
-use rampmeter_api::rescue::{Refusal, eviction, words};
+use rampmeter_api::eviction::rescue::{Refusal, eviction, words};
 use rampmeter_controller::watch::Change;
 use rampmeter_core::PodId;
 use rampmeter_core::rescue::{self, Case, Consent, Finding};

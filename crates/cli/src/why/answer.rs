@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1;
 use rampmeter_api::names::{GATE, WAITER};
-use rampmeter_api::sidecars;
+use rampmeter_api::pod::sidecars;
 use rampmeter_core::{
     Gate, Millis, NodeOutlook, Order, Pod, PodId, QueuedPod, Reason, Report, SECOND, Stage, Ticket, Went,
 };

@@ -1,7 +1,7 @@
 //! The part of an answer that tells what a pod was lent, or why it was not.
 
 use k8s_openapi::api::core::v1::Pod;
-use rampmeter_api::boost::{self, Loan};
+use rampmeter_api::admission::boost::{self, Loan};
 use serde::Serialize;
 
 #[derive(Serialize)]

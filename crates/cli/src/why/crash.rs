@@ -1,6 +1,6 @@
 //! The part of an answer that tells of a pod which is failing, or starting with nothing to pace it.
 
-use rampmeter_api::rescue::words::{self, seconds};
+use rampmeter_api::eviction::rescue::words::{self, seconds};
 use rampmeter_core::duration::to_a_tenth;
 use rampmeter_core::rescue::{Case, Cause, Consent, Crash, Finding, Node};
 use rampmeter_core::{Millis, PodId, SECOND};

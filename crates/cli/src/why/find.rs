@@ -7,8 +7,8 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
+use rampmeter_api::crd::start_log::ready_since;
 use rampmeter_api::pod;
-use rampmeter_api::start_log::ready_since;
 
 use crate::cluster::{self, explain, valid_name};
 

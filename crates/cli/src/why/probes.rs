@@ -1,8 +1,7 @@
 //! The part of an answer that tells of longer probes.
 
 use k8s_openapi::api::core::v1::{Container, Pod};
-use rampmeter_api::patience::kills_after;
-use rampmeter_api::probes::{containers, own_patience};
+use rampmeter_api::pod::probes::{containers, kills_after, own_patience};
 use rampmeter_core::{SECOND, duration};
 use serde::Serialize;
 

@@ -5,9 +5,11 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
-use rampmeter_api::inject::{Exemption, job_is_exempt};
+use rampmeter_api::admission::inject::{Exemption, job_is_exempt};
+use rampmeter_api::admission::missed;
+use rampmeter_api::cluster::node;
 use rampmeter_api::names::{ENABLED, OBSERVE, PACING};
-use rampmeter_api::{missed, node, pod};
+use rampmeter_api::pod;
 
 use crate::cluster::{self, if_allowed};
 use crate::presence::{Controller, Presence};

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kube::Client;
-use rampmeter_api::kubelet::{Cause, Endpoint, Reads};
+use rampmeter_api::cluster::kubelet::{Cause, Endpoint, Reads};
 use rampmeter_core::{Millis, News, SECOND};
 use tokio::sync::{mpsc, oneshot, watch as signal};
 use tokio::task::JoinSet;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
-use rampmeter_api::usage;
+use rampmeter_api::cluster::usage;
 use rampmeter_core::{MINUTE, Millis, News, PodId, Reading, SECOND};
 use tokio::sync::{mpsc, oneshot};
 

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
-use rampmeter_api::owner::Owner;
-use rampmeter_api::{pod, usage, warmup};
+use rampmeter_api::cluster::usage;
+use rampmeter_api::pod::workload::Owner;
+use rampmeter_api::pod::{self, warmup};
 use rampmeter_core::Reading;
 use rampmeter_core::warmup::{Run, counted, window};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use kube::runtime::watcher::Event;
-use rampmeter_api::autoscaler::deadline;
+use rampmeter_api::cluster::autoscaler::deadline;
 use rampmeter_core::{Millis, News};
 
 use super::mirror::{Key, Mirror};

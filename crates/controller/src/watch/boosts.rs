@@ -6,9 +6,10 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self, Pod};
 use kube::ResourceExt;
 use kube::runtime::watcher::Event;
-use rampmeter_api::boost::{self, LimitRanges, Loan, Surroundings, Withheld};
-use rampmeter_api::owner::Owner;
-use rampmeter_api::{pod, shield};
+use rampmeter_api::admission::boost::{self, LimitRanges, Loan, Surroundings, Withheld};
+use rampmeter_api::admission::shield;
+use rampmeter_api::pod;
+use rampmeter_api::pod::workload::Owner;
 use rampmeter_core::{self as core, MINUTE, Millis, PodId, SECOND};
 
 use super::feed::Feed;

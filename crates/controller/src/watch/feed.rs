@@ -6,11 +6,13 @@ use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use kube::ResourceExt;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::Event;
+use rampmeter_api::admission::missed;
+use rampmeter_api::cluster::node::{self, NodeFacts};
+use rampmeter_api::crd::policy::StartPolicy;
+use rampmeter_api::crd::profile::StartProfile;
+use rampmeter_api::eviction::rescue;
 use rampmeter_api::names::{ENABLED, OBSERVE, PACING};
-use rampmeter_api::node::{self, NodeFacts};
-use rampmeter_api::policy::StartPolicy;
-use rampmeter_api::profile::StartProfile;
-use rampmeter_api::{missed, pod, rescue};
+use rampmeter_api::{facts, pod};
 use rampmeter_core::rescue::{Recent, Seconds};
 use rampmeter_core::{Labels, Millis, News, Pacer, Terms};
 
@@ -153,7 +155,7 @@ impl Feed {
         match event {
             Event::Init => News::BeginList,
             Event::InitApply(pod) | Event::Apply(pod) => {
-                let Some(mut facts) = pod::facts(pod, jiff::Timestamp::now()) else { return gone(pod) };
+                let Some(mut facts) = facts::of_pod(pod, jiff::Timestamp::now()) else { return gone(pod) };
                 facts.is_observed = self.has_pacing(&facts.id.namespace, OBSERVE) && !pod::has_opted_out(pod);
                 News::Pod(revision(pod), Box::new(facts))
             }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use rampmeter_api::warmup;
+use rampmeter_api::pod::warmup;
 use rampmeter_core::warmup::WARM_AGE;
 use rampmeter_core::{MINUTE, Millis};
 

@@ -9,10 +9,12 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{self, LimitRange, Node, Pod, ResourceQuota};
 use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client, ResourceExt};
-use rampmeter_api::boost::{LimitRanges, limits_cpu};
-use rampmeter_api::inject::{Minimums, job_is_exempt};
+use rampmeter_api::admission::boost::{LimitRanges, limits_cpu};
+use rampmeter_api::admission::inject::{Minimums, job_is_exempt};
+use rampmeter_api::admission::missed;
+use rampmeter_api::cluster::{job, node};
 use rampmeter_api::names::{INSTALLATION, LONGER_PROBES, PAUSED};
-use rampmeter_api::{job, missed, node, pod, probes, sidecars, warmup};
+use rampmeter_api::pod::{self, probes, sidecars, warmup};
 use rampmeter_core::{MINUTE, Millis, News, PodId, Stage};
 use tokio::sync::mpsc;
 

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::Event;
-use rampmeter_api::owner::Owner;
+use rampmeter_api::eviction::rebalance::Movable;
 use rampmeter_api::pod;
-use rampmeter_api::rebalance::Movable;
+use rampmeter_api::pod::workload::Owner;
 use rampmeter_core::PodId;
 use rampmeter_core::rebalance::{Backlog, Held};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::Event;
-use rampmeter_api::policy::{BOOST_NOT_ENABLED, StartPolicy, StartPolicyStatus, Unusable, compile};
+use rampmeter_api::crd::policy::{BOOST_NOT_ENABLED, StartPolicy, StartPolicyStatus, Unusable, compile};
 use rampmeter_core::{News, Policy};
 
 use super::mirror::Mirror;

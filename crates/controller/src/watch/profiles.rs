@@ -6,10 +6,10 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::Event;
-use rampmeter_api::inject::Habits;
-use rampmeter_api::owner::Owner;
+use rampmeter_api::admission::inject::Habits;
+use rampmeter_api::crd::profile::{StartProfile, Version};
 use rampmeter_api::pod;
-use rampmeter_api::profile::{StartProfile, Version};
+use rampmeter_api::pod::workload::Owner;
 use rampmeter_core::{Confidence, Learned, MINUTE, Millis, News, SECOND, Tail};
 
 use super::mirror::Mirror;

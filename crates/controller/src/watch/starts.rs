@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::Event;
+use rampmeter_api::crd::start_log::{Pacing, PodStart, STARTS_KEPT, StartLogSpec, ready_since, runs_once};
 use rampmeter_api::names::OBSERVE;
 use rampmeter_api::pod;
-use rampmeter_api::start_log::{Pacing, PodStart, STARTS_KEPT, StartLogSpec, ready_since, runs_once};
 use rampmeter_core::{MINUTE, Millis, SECOND};
 
 use super::feed::Feed;

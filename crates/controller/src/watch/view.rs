@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use rampmeter_api::inject::Minimums;
-use rampmeter_api::node::ForeignNode;
+use rampmeter_api::admission::inject::Minimums;
+use rampmeter_api::cluster::node::ForeignNode;
 use rampmeter_core::HoldAt;
 use rampmeter_core::rescue::Recent;
 use tokio::sync::watch as signal;

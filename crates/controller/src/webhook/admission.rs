@@ -12,9 +12,11 @@ use json_patch::Patch;
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
-use rampmeter_api::inject::{Exemption, Surroundings, edit, hold_at, inject, patched};
+use rampmeter_api::admission::inject::{Exemption, Surroundings, edit, hold_at, inject, patched};
+use rampmeter_api::admission::{boost, by_policy, cheap, shield, steer};
+use rampmeter_api::facts;
 use rampmeter_api::names::PROBE;
-use rampmeter_api::{boost, by_policy, cheap, pod, probes, shield, steer};
+use rampmeter_api::pod::{self, probes};
 use rampmeter_core::{Millis, SECOND, Terms};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
@@ -159,7 +161,7 @@ impl Injector {
         let spec = pod.spec.as_ref().filter(|spec| steer::may_steer(spec))?;
         let mut placed = pod.clone();
         placed.metadata.namespace = Some(namespace.into());
-        let pod = pod::facts(&placed, jiff::Timestamp::now())?;
+        let pod = facts::of_pod(&placed, jiff::Timestamp::now())?;
         let nodes = steer::candidates(spec, self.view.lock().feed.nodes.in_namespace("").map(|node| &node.landing))?;
         let (reply, avoid) = oneshot::channel();
         self.inputs.try_send(Input::Steer(Box::new(Newcomer { pod, nodes, is_dry_run }), reply)).ok()?;
@@ -203,7 +205,7 @@ async fn pod_created(State(injector): State<Arc<Injector>>, Json(review): Json<V
     let (is_repeat, patch) = match serde_json::from_value::<Pod>(object) {
         Ok(mut pod) => {
             whole_patch = by_policy::undo(&mut pod);
-            let is_repeat = pod::waiter(&pod).is_some() || pod::is_gated(&pod) || cheap::is_marked(&pod);
+            let is_repeat = pod::waiter(&pod).is_some() || pod::is_gated(&pod) || pod::is_marked_cheap(&pod);
             let undo_all = |pod: &mut Pod| {
                 [boost::undo, shield::undo, probes::undo, cheap::undo].iter().for_each(|undo| undo(pod))
             };

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{ObjectReference, Pod};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
+use rampmeter_api::crd::permit::{InjectionPermit, InjectionPermitSpec};
 use rampmeter_api::names::INSTALLATION;
-use rampmeter_api::permit::{InjectionPermit, InjectionPermitSpec};
 use rampmeter_core::{MINUTE, Millis, PodId, SECOND};
 use serde_json::json;
 

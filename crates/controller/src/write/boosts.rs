@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
-use rampmeter_api::{boost, shield};
+use rampmeter_api::admission::{boost, shield};
 use rampmeter_core::{MINUTE, Millis, PodId, SECOND};
 
 use crate::announcer::{About, Announcer};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use futures::StreamExt;
 use kube::api::PostParams;
 use kube::{Api, Client};
+use rampmeter_api::crd::permit::{Evidence, InjectionPermit, InjectionPermitSpec, NamespaceEvidence, renew};
 use rampmeter_api::names::INSTALLATION;
-use rampmeter_api::permit::{Evidence, InjectionPermit, InjectionPermitSpec, NamespaceEvidence, renew};
 use rampmeter_core::jitter::Backoff;
 use rampmeter_core::{MINUTE, Millis, SECOND, Terms};
 

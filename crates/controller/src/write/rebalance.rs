@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
-use rampmeter_api::rescue::{Refusal, eviction, words};
+use rampmeter_api::eviction::rescue::{Refusal, eviction, words};
 use rampmeter_core::rebalance::{Move, Rebalancer};
 use rampmeter_core::{Millis, SECOND, duration};
 use tokio::sync::{mpsc, oneshot};

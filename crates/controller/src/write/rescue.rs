@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
-use rampmeter_api::rescue::{Refusal, eviction, words};
+use rampmeter_api::eviction::rescue::{Refusal, eviction, words};
 use rampmeter_core::rescue::{Automatic, Case, Consent, Obstacle, Seconds, Step};
 use rampmeter_core::{Millis, PodId, SECOND};
 use tokio::sync::{mpsc, oneshot};

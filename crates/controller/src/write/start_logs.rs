@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use kube::api::PostParams;
 use kube::{Api, Client};
+use rampmeter_api::crd::start_log::{StartLog, StartLogSpec};
 use rampmeter_api::names::INSTALLATION;
-use rampmeter_api::start_log::{StartLog, StartLogSpec};
 use rampmeter_core::jitter::Backoff;
 use rampmeter_core::{MINUTE, Millis, SECOND};
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::core::DeserializeGuard;
 use kube::{Api, Client};
-use rampmeter_api::policy::{
+use rampmeter_api::crd::policy::{
     BOOST_NOT_ENABLED, Condition, DepartedStart, MATCHED, READY, StartPolicy, StartPolicyStatus, unmatched,
 };
 use rampmeter_core::jitter::Backoff;
@@ -135,7 +135,7 @@ pub async fn keep(client: Client, view: Arc<View>, inputs: mpsc::Sender<Input>, 
 
 #[cfg(test)]
 mod tests {
-    use rampmeter_api::policy::compile;
+    use rampmeter_api::crd::policy::compile;
 
     use super::*;
 

@@ -1,14 +1,11 @@
 //! An operator's rules for starts. Every policy that selects a pod applies to it, on top of its node's budget.
 
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
 use super::boost::Boost;
 use crate::protocol::ticket::POLICY_HOLD;
-use crate::{Millis, Ticket};
-
-pub type Labels = BTreeMap<String, String>;
+use crate::{Labels, Millis, Ticket};
 
 pub trait Selector: Debug + Send + Sync {
     fn matches(&self, labels: &Labels) -> bool;

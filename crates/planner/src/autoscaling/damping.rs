@@ -1,7 +1,7 @@
 //! What the HPA makes of a calculated count: its stabilisation windows and rates.
 
 use k8s_openapi::api::autoscaling::v2::{HPAScalingPolicy, HPAScalingRules, HorizontalPodAutoscalerBehavior};
-use rampmeter_api::autoscaler::DEFAULT_SCALE_DOWN_WINDOW;
+use rampmeter_api::cluster::autoscaler::DEFAULT_SCALE_DOWN_WINDOW;
 use rampmeter_core::{Millis, SECOND};
 
 pub(super) struct Damping<'a> {

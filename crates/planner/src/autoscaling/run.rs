@@ -7,7 +7,14 @@ use rampmeter_core::{MINUTE, Millis, Reading, SECOND, Tail};
 
 use super::calculator::{Goal, Replica, Sample, Settings};
 use super::damping::Damping;
-use super::{Autoscaler, Metric, Step};
+use crate::inventory::autoscaler::{Autoscaler, Metric};
+
+/// From `at` on, the load is `percent` of what the first replicas carry at the autoscaler's target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Step {
+    pub percent: u32,
+    pub at: Millis,
+}
 
 /// Of the HPA and of metrics-server alike.
 const PERIOD: Millis = 15 * SECOND;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{LimitRangeItem, PodSpec, ResourceRequirements};
 use k8s_openapi::api::node::v1::{Overhead, Scheduling};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use rampmeter_api::resources::{Counting, ResourceList, Side, total};
+use rampmeter_api::pod::resources::{Counting, ResourceList, Side, total};
 
 const BUILT_IN_PRIORITIES: [(&str, i32); 2] =
     [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
-use rampmeter_api::{patience, slow};
+use rampmeter_api::pod::{probes, slow};
 use rampmeter_core::{Cost, MINUTE, Millis, PodCounters, SECOND};
 use rampmeter_sim::Start;
 
 use super::Machine;
-use super::reader::key;
-use crate::cost::Source;
+use super::key::key;
+use crate::Source;
 
 /// A pod that turned Ready later than this had been Ready before, or was waiting for something.
 const LONGEST_START: Millis = 10 * MINUTE;
@@ -32,7 +32,7 @@ fn span(pod: &Pod) -> Option<(Millis, Millis)> {
     let began = own.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0;
     let ready =
         status.conditions.iter().flatten().find(|own| own.type_ == "ContainersReady" && own.status == "True")?;
-    let [began, ready] = [began, ready.last_transition_time.as_ref()?.0].map(rampmeter_api::warmup::millis);
+    let [began, ready] = [began, ready.last_transition_time.as_ref()?.0].map(rampmeter_api::pod::warmup::millis);
     (began..=began + LONGEST_START).contains(&ready).then_some((began, ready + SECOND / 2))
 }
 
@@ -44,8 +44,10 @@ fn observe(
 ) -> Option<Observed> {
     let ((spans, node_cores), took, slow) = (node, own.1 - own.0, slow::container(pod)?);
     // A boost's limit has been taken back by now.
-    let lent =
-        rampmeter_api::boost::loans(pod).iter().map(|loan| loan.raised_millicores as f64 / 1000.0).fold(0.0, f64::max);
+    let lent = rampmeter_api::admission::boost::loans(pod)
+        .iter()
+        .map(|loan| loan.raised_millicores as f64 / 1000.0)
+        .fold(0.0, f64::max);
     let most_cores = match slow::share(pod)? {
         share if share.most_cores().min(node_cores).is_infinite() => Cost::default().cores_on(share, node_cores),
         share => share.most_cores().max(lent).min(node_cores),
@@ -58,7 +60,7 @@ fn observe(
     if let Some(cpu) = used.filter(|&cpu| cpu > 0 && cpu <= offered + offered / 2) {
         return Some(Observed { start: start(cpu), source: Source::Counters, is_masked: false });
     }
-    let first_tries = [&slow.startup_probe, &slow.readiness_probe].into_iter().flatten().map(patience::schedule);
+    let first_tries = [&slow.startup_probe, &slow.readiness_probe].into_iter().flatten().map(probes::schedule);
     let is_masked = first_tries.map(|probe| probe.delay + probe.period).max() >= Some(took.saturating_sub(SLACK));
     Some(Observed { start: start(offered.max(1)), source: Source::History, is_masked })
 }

@@ -1,7 +1,7 @@
 //! The pods that the API server refuses for their namespace's LimitRanges.
 
 use k8s_openapi::api::core::v1::{LimitRangeItem, PodSpec};
-use rampmeter_api::resources::{Counting, ResourceList, Side, amount, total};
+use rampmeter_api::pod::resources::{Counting, ResourceList, Side, amount, total};
 
 /// `figures` gives a resource's request and limit, in thousandths.
 fn breach(item: &LimitRangeItem, figures: impl Fn(&str) -> [Option<u64>; 2]) -> Option<String> {

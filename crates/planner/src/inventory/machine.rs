@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, PodSpec};
-use rampmeter_api::node::{HOSTNAME, Landing};
-use rampmeter_api::resources::amount;
+use rampmeter_api::cluster::node::{HOSTNAME, Landing};
+use rampmeter_api::pod::resources::amount;
 use rampmeter_core::{Millis, Requests};
 
 const USUAL_POD_LIMIT: u32 = 110;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use rampmeter_api::crd::profile::Version;
 use rampmeter_api::pod;
-use rampmeter_api::profile::Version;
 
 use super::history::Observed;
-use super::reader::key;
+use super::key::key;
 use super::replica::{Replica, add_injected};
 use super::{Kind, Workload};
 

@@ -8,23 +8,24 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{LimitRangeItem, Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::DeserializeGuard;
+use rampmeter_api::crd::policy::{self, StartPolicy};
+use rampmeter_api::crd::profile::StartProfile;
+use rampmeter_api::crd::start_log::StartLogSpec;
 use rampmeter_api::names::STARTUP_CPU;
 use rampmeter_api::pod::parse_cost;
-use rampmeter_api::policy::{self, StartPolicy};
-use rampmeter_api::profile::StartProfile;
+use rampmeter_api::pod::resources::{ResourceList, amount};
 use rampmeter_api::quantity::Amount;
-use rampmeter_api::resources::{ResourceList, amount};
-use rampmeter_api::start_log::StartLogSpec;
 use rampmeter_core::{PodCounters, Policy};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::admission::Admission;
+use super::key::key;
 use super::owners::{Name, owner};
 use super::scalers::{SLEEP_SECRET_PREFIX, Scalers};
 use super::{Inventory, Kind, Workload, makers, spelling};
 use crate::Problem;
-use crate::autoscaling::Autoscaler;
+use crate::inventory::autoscaler::Autoscaler;
 use crate::manifest::{self, refuse_template, typed, unknown_field};
 
 const KNATIVE: &str = "serving.knative.dev/v1";
@@ -94,12 +95,6 @@ pub struct Reader {
 #[derive(Deserialize)]
 struct ContainerMetrics {
     usage: ResourceList,
-}
-
-/// Namespace and name.
-pub(super) fn key(metadata: &ObjectMeta) -> (String, String) {
-    let namespace = metadata.namespace.as_deref().filter(|name| !name.is_empty()).unwrap_or("default");
-    (namespace.into(), metadata.name.clone().or_else(|| metadata.generate_name.clone()).unwrap_or_default())
 }
 
 fn group(api_version: &str) -> &str {

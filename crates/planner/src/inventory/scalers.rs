@@ -6,7 +6,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
-use super::reader::key;
+use super::key::key;
 use crate::manifest::typed;
 
 pub(super) const ORIGINAL_REPLICAS: &str = "downscaler/original-replicas";

@@ -6,8 +6,8 @@ use std::collections::btree_map::Entry;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use rampmeter_api::start_log::{PodStart, Seconds, StartLogSpec};
-use rampmeter_api::{pod, probes};
+use rampmeter_api::crd::start_log::{PodStart, Seconds, StartLogSpec};
+use rampmeter_api::pod::{self, probes};
 use rampmeter_core::rescue::Cause;
 use rampmeter_core::{Millis, SECOND};
 

@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use rampmeter_api::eviction::rebalance::is_free_to_move;
+use rampmeter_api::eviction::rescue::is_protected;
 use rampmeter_api::pod::declared_cost;
-use rampmeter_api::rebalance::is_free_to_move;
-use rampmeter_api::rescue::is_protected;
 use rampmeter_core::{Millis, SECOND};
 use serde::Serialize;
 use serde_json::Value;
@@ -139,7 +139,7 @@ impl Workload {
         if spec.containers.is_empty() && (replicas > 0 || kind == Kind::DaemonSet) && !is_borrowed {
             return Err(format!("{template}spec.containers: there is none"));
         }
-        let (namespace, name) = super::reader::key(&metadata);
+        let (namespace, name) = super::key::key(&metadata);
         let own: ObjectMeta = typed(object, &format!("{template}metadata"))?;
         let owner =
             OwnerReference { kind: kind.to_string(), name: name.clone(), controller: Some(true), ..Default::default() };

@@ -1,7 +1,7 @@
 //! What a pod takes of a node beside its CPU and memory: devices, huge pages, disk space and host ports.
 
 use k8s_openapi::api::core::v1::PodSpec;
-use rampmeter_api::resources::{Counting, Side, is_sidecar, totals};
+use rampmeter_api::pod::resources::{Counting, Side, is_sidecar, totals};
 
 use crate::Machine;
 

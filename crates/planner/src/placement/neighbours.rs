@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{PodAffinityTerm, PodSpec, TopologySpreadConstra
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
-use rampmeter_api::node::HOSTNAME;
+use rampmeter_api::cluster::node::HOSTNAME;
 use rampmeter_core::Labels;
 
 use super::bars::{Bars, Spread};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
-use rampmeter_api::node::chooses_nodes;
+use rampmeter_api::cluster::node::chooses_nodes;
 
 use super::{Event, Refusal, Scenario};
 use crate::placement::needs;

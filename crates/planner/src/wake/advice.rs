@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rampmeter_api::crd::start_log::Seconds;
+use rampmeter_api::eviction::rebalance::HOW_TO_ENABLE;
 use rampmeter_api::names::{ENABLED, PACING};
-use rampmeter_api::rebalance::HOW_TO_ENABLE;
-use rampmeter_api::start_log::Seconds;
 use rampmeter_core::duration::text;
 use rampmeter_core::rescue::Cause;
 use rampmeter_core::{Millis, Reason, SECOND, Went};

@@ -1,8 +1,8 @@
 //! Which of the starts on record a report tells of.
 
 use jiff::Timestamp;
+use rampmeter_api::crd::start_log::Pacing;
 use rampmeter_api::names::{OBSERVE, PACING};
-use rampmeter_api::start_log::Pacing;
 use serde::Serialize;
 
 use crate::Inventory;

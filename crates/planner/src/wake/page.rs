@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rampmeter_api::start_log::{PodStart, Seconds};
+use rampmeter_api::crd::start_log::{PodStart, Seconds};
 use rampmeter_core::Millis;
 use rampmeter_sim::{Activity, Trace};
 

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rampmeter_api::crd::start_log::Pacing;
 use rampmeter_api::names::{DISABLED, PACING};
-use rampmeter_api::start_log::Pacing;
 use rampmeter_core::{MINUTE, Millis, Requests, SECOND};
 use rampmeter_sim::{Activity, Placed, Trace};
 

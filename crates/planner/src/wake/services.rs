@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rampmeter_api::owner::Owner;
+use rampmeter_api::pod::workload::Owner;
 use rampmeter_core::Millis;
 use rampmeter_core::rescue::Cause;
 

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use rampmeter_api::crd::start_log::{Pacing, PodStart, Seconds};
 use rampmeter_api::names::ENABLED;
-use rampmeter_api::start_log::{Pacing, PodStart, Seconds};
 use rampmeter_core::rescue::Cause;
 use rampmeter_core::{Millis, Reason, SECOND};
 use serde::Serialize;

@@ -1,4 +1,4 @@
-use rampmeter_api::start_log::{Failure, Pacing, PodStart};
+use rampmeter_api::crd::start_log::{Failure, Pacing, PodStart};
 use rampmeter_core::Reason;
 use serde_json::json;
 

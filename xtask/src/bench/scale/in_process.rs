@@ -47,7 +47,7 @@ fn replica(workload: usize) -> Result<core::Pod> {
     pod["metadata"]["ownerReferences"] =
         json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name, "controller": true}]);
     let pod: Pod = serde_json::from_value(pod)?;
-    let facts = rampmeter_api::pod::facts(&pod, jiff::Timestamp::UNIX_EPOCH).context("the pod has no spec")?;
+    let facts = rampmeter_api::facts::of_pod(&pod, jiff::Timestamp::UNIX_EPOCH).context("the pod has no spec")?;
     Ok(core::Pod { has_waiter: true, waiter_is_first: true, ..facts })
 }
 

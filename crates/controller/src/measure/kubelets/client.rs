@@ -13,7 +13,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::Config;
 use kube::client::ConfigExt;
-use rampmeter_api::kubelet::{self, Cause, Endpoint};
+use rampmeter_api::cluster::kubelet::{self, Cause, Endpoint};
 use rampmeter_core::{Millis, PodCounters, duration};
 
 use super::Failure;

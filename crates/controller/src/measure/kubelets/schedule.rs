@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rampmeter_api::kubelet::{Cause, Failing};
+use rampmeter_api::cluster::kubelet::{Cause, Failing};
 use rampmeter_core::jitter::{self, Backoff};
 use rampmeter_core::{Millis, SECOND};
 

@@ -6,7 +6,7 @@ use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestSpec};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::api::PostParams;
 use kube::{Api, Client};
-use rampmeter_api::kubelet::Cause;
+use rampmeter_api::cluster::kubelet::Cause;
 use rampmeter_api::names::KUBELET_READER;
 use rampmeter_core::jitter::{self, Backoff};
 use rampmeter_core::{MINUTE, Millis, SECOND};

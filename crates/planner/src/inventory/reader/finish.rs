@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use rampmeter_api::boost::LimitRanges;
+use rampmeter_api::admission::boost::LimitRanges;
+use rampmeter_api::cluster::node;
 use rampmeter_api::names::{INSTALLATION, STARTUP_CPU, USUAL_ARCHITECTURES};
-use rampmeter_api::{node, pod, probes};
+use rampmeter_api::pod::{self, probes};
 
 use super::{Found, Reader, key};
-use crate::autoscaling::Autoscaler;
+use crate::inventory::autoscaler::Autoscaler;
 use crate::inventory::{Inventory, Kind, Machine, history, limit_ranges, owners};
 
 impl Reader {
