@@ -15,11 +15,15 @@ pub(crate) fn compile() -> Result<PathBuf> {
     build(cargo(), &target_directory()?, env!("TARGET_TRIPLE"))
 }
 
-/// For this machine, from another copy of the source. Cargo would mistake its crates for ours in a shared directory.
+/// For this machine, from another copy of the source. It shares our compiled dependencies. Its own crates are not
+/// optimised, which saves minutes, and keeps cargo from mistaking them for ours.
 pub(crate) fn compile_copy(source: &Path) -> Result<PathBuf> {
     let mut cargo = cargo();
     cargo.current_dir(source);
-    build(cargo, &source.join("target"), env!("TARGET_TRIPLE"))
+    for part in ["", "-api", "-controller", "-core", "-planner", "-waiter"] {
+        cargo.arg(format!("--config=profile.release.package.rampmeter{part}.opt-level=0"));
+    }
+    build(cargo, &target_directory()?, env!("TARGET_TRIPLE"))
 }
 
 /// For arm64, on an amd64 machine.

@@ -53,7 +53,10 @@ impl Dist {
             let mut git = Command::new("git");
             git.current_dir(workspace_root()).args(["archive", commit, "--output"]).arg(&archive);
             git.run().context("a shallow clone lacks earlier commits: run `git fetch --unshallow`")?;
-            tar::Archive::new(fs::File::open(archive)?).unpack(source.path())?;
+            let mut archive = tar::Archive::new(fs::File::open(archive)?);
+            // With the commit's own times, cargo would take the build of another commit for an up-to-date one.
+            archive.set_preserve_mtime(false);
+            archive.unpack(source.path())?;
             Self::write_files(directory, &binary::compile_copy(source.path())?, source.path(), commit)
         })?;
         Self::of_files(&directory)

@@ -16,7 +16,8 @@ pub fn run(full: bool) -> Result<()> {
     cargo("clippy --workspace --all-targets -- -D warnings")?;
     lint::run()?;
     // Each run names the whole workspace, since another selection has other features and is built all over again.
-    cargo("test --workspace --exclude rampmeter-e2e")?;
+    cargo("test --workspace --lib")?;
+    cargo("test --workspace --exclude rampmeter-e2e --bins --test *")?;
     let outside = [
         ("RAMPMETER_CASES", "upstream_cases"),
         ("RAMPMETER_MANIFESTS", "outside_manifests"),
@@ -27,7 +28,6 @@ pub fn run(full: bool) -> Result<()> {
             cargo(&format!("test --workspace --tests -- --ignored {tests}"))?;
         }
     }
-    cargo("test --workspace --lib")?;
 
     if let Err(reason) = cluster_support {
         eprintln!("\nSKIPPED the cluster tests: {reason}");

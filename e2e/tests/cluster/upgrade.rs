@@ -1,4 +1,4 @@
-//! Upgrades from the first release, and a rollback to it, while pods are held.
+//! Upgrades from earlier releases, and a rollback, while pods are held.
 
 use std::fs;
 use std::time::Duration;
@@ -15,6 +15,8 @@ use crate::{on_cluster, replicas};
 
 /// The commit that first stored tickets, policies and profiles.
 const FIRST_RELEASE: &str = "890da81";
+/// The commit that first stored StartLogs and the InjectionPermit.
+const LAST_RELEASE: &str = "d2b22f1";
 
 fn deploy(cluster: &Cluster, dist: &Dist, tag: &str, flags: &[&str]) -> Result<()> {
     let mut helm = cluster.command("helm");
@@ -29,7 +31,7 @@ fn stored(cluster: &Cluster) -> Result<Vec<Value>> {
 }
 
 /// Leaves two policies, and the profile of a workload that has since been scaled to zero.
-fn store_with_the_first_release(cluster: &Cluster, shop: Tenant) -> Result<()> {
+fn store_objects(cluster: &Cluster, shop: Tenant) -> Result<()> {
     let gated = json!({"matchLabels": {"gated": "yes"}});
     cluster.put_in_force("gates", json!({"podSelector": gated, "holdAt": "Scheduling", "spread": "24h"}))?;
     let limits = json!({"maxStarting": 4, "rate": {"pods": 100, "per": "1m"}});
@@ -52,12 +54,16 @@ fn until_led_by(cluster: &Cluster, tag: &str) -> Result<()> {
     replicas::leader_and_standby(cluster).map(drop)
 }
 
-fn upgrade_in_mid_wake(cluster: &Cluster, flags: &[&str]) -> Result<()> {
-    let (old, new) = (Dist::of_commit(FIRST_RELEASE)?, Dist::build()?);
+fn upgrade_in_mid_wake(cluster: &Cluster, from: &str, flags: &[&str]) -> Result<()> {
+    let (old, new) = (Dist::of_commit(from)?, Dist::build()?);
     [&old, &new].into_iter().try_for_each(|dist| cluster.import_image_archive(&fs::read(&dist.image_archive)?))?;
-    deploy(cluster, &old, FIRST_RELEASE, &[&format!("--set=image.repository={}", Dist::REPOSITORY)])?;
+    deploy(cluster, &old, from, &[&format!("--set=image.repository={}", Dist::REPOSITORY)])?;
     let shop = Tenant::paced(cluster, "shop")?;
-    store_with_the_first_release(cluster, shop)?;
+    store_objects(cluster, shop)?;
+    let logs_starts = from != FIRST_RELEASE;
+    if logs_starts {
+        wait_for("the log", TIMEOUT, || shop.kubectl(&["get", "startlog/rampmeter"]).map(|_| true))?;
+    }
     let wake = Wake::midway(cluster, &fragile_fleet(24))?;
     let before = stored(cluster)?;
     assert_eq!(before.len(), 3);
@@ -67,11 +73,15 @@ fn upgrade_in_mid_wake(cluster: &Cluster, flags: &[&str]) -> Result<()> {
     wake.require_held_herd()?;
     wake.finish(0)?;
     for pod in wake.pods()? {
-        assert_eq!(waiter(&pod).map(|waiter| &waiter["image"]), Some(&image(FIRST_RELEASE).into()));
+        assert_eq!(waiter(&pod).map(|waiter| &waiter["image"]), Some(&image(from).into()));
         assert!(matches!(report(&pod)["went"].as_str(), Some("ticket" | "idle")), "{} {}", report(&pod), ticket(&pod));
     }
 
     assert_eq!(stored(cluster)?, before);
+    if logs_starts {
+        let report = rampmeter_json(cluster, &["report", "-n", "shop", "--since=1h"])?;
+        assert_eq!(report["readyPods"], 1, "only the log knows of the deleted pod: {report:#}");
+    }
     assert_eq!(rampmeter_json(cluster, &["why", "gated", "-n", "shop"])?["reason"], "spread");
     assert_eq!(rampmeter_json(cluster, &["doctor"])?["faults"], 0);
     assert_eq!(replicas::injected_image(cluster, NAMESPACE)?, image(Dist::TAG));
@@ -84,15 +94,17 @@ fn upgrade_in_mid_wake(cluster: &Cluster, flags: &[&str]) -> Result<()> {
 
 #[test]
 #[ignore = "slow"]
-fn an_upgrade_from_the_first_release_in_mid_wake_loses_nothing() -> Result<()> {
-    on_cluster(|cluster| upgrade_in_mid_wake(cluster, &[&format!("--set=image.repository={}", Dist::REPOSITORY)]))
+fn an_upgrade_from_the_last_release_in_mid_wake_loses_nothing() -> Result<()> {
+    on_cluster(|cluster| {
+        upgrade_in_mid_wake(cluster, LAST_RELEASE, &[&format!("--set=image.repository={}", Dist::REPOSITORY)])
+    })
 }
 
 #[test]
 #[ignore = "slow"]
-fn an_upgrade_that_reuses_values_loses_nothing_and_can_be_rolled_back() -> Result<()> {
+fn an_upgrade_from_the_first_release_that_reuses_values_loses_nothing_and_can_be_rolled_back() -> Result<()> {
     on_cluster(|cluster| {
-        upgrade_in_mid_wake(cluster, &["--reuse-values"])?;
+        upgrade_in_mid_wake(cluster, FIRST_RELEASE, &["--reuse-values"])?;
 
         let (shop, before) = (Tenant { cluster, namespace: "shop" }, stored(cluster)?);
         shop.start_hog()?;
