@@ -68,7 +68,7 @@ fn start_profile_is_up_to_date() {
     check::<StartProfile>(
         "profile",
         true,
-        "Namespaced, in `rampmeter.dev/v1alpha1`. The controller writes these: see [Learning](../learning.md).",
+        "Namespaced, in `rampmeter.dev/v1alpha1`. The controller writes these: see [Learning](../how-it-works.md#learning).",
     );
 }
 

@@ -208,7 +208,7 @@ mod tests {
         let mut page = String::from(
             "# Metrics\n\n<!-- Generated from crates/controller/src/metrics.rs. -->\n\n\
              Each replica serves these at `/metrics` on its health port. Only the leader counts pods and tickets. \
-             See [Monitoring](../monitoring.md).\n\n| Name | Type | Meaning | Label |\n| --- | --- | --- | --- |\n",
+             See [Monitoring](../operating.md#monitoring).\n\n| Name | Type | Meaning | Label |\n| --- | --- | --- | --- |\n",
         );
         for block in text.split("# HELP ").skip(1) {
             let mut lines = block.lines();
