@@ -168,7 +168,7 @@ fn pods_that_were_held_beside_an_idle_node_get_the_advice_to_move_them() {
         let mut inventory = inventory("enabled", json!({"starts": herd(29 * HOUR, pods)}));
         let mut reader = Reader::new(None);
         for name in ["a", "idle"] {
-            reader.add("", json!({"kind": "Node", "metadata": {"name": name}, "status": {"allocatable": {"cpu": 1}}}));
+            reader.add("", json!({"kind": "Node", "metadata": {"name": name}, "status": {"allocatable": {"cpu": 1, "memory": "4Gi"}}}));
         }
         inventory.machines = reader.finish(|_| {}).machines;
         Wake::of(&inventory, Choice::Last, at(30 * HOUR)).unwrap().summary().advice.join(" ")
