@@ -115,7 +115,7 @@ fn what_may_not_be_read_or_tried_is_skipped(cluster: &Cluster) -> Result<()> {
     wait_for("the role to be in force", TIMEOUT, || cluster.kubectl(&["get", "nodes", "--as=reader"]).map(|_| true))?;
     let reader = Report::of(cluster, &[&as_user(cluster, "reader", "default")?])?;
     reader.assert_finds(&["costs"], &[]);
-    assert_eq!(reader.checks("skipped"), ["webhook", "admission"]);
+    assert_eq!(reader.checks("skipped"), ["webhook", "admission", "deadlines"]);
     Ok(())
 }
 

@@ -35,8 +35,8 @@ fn apps_that_exited_in_one_wake_wait_for_their_database_in_the_next_and_not_in_t
         fleet.sleep()?;
         let began = fleet.scale_up()?;
         shop.until("database", "to be made", |_| true)?;
-        shop.until("app", "to be held for it", |pod| ticket(pod)["reason"] == "needs")?;
-        let why = rampmeter(cluster, &["why", "deploy/app", "-n", "shop"])?;
+        let held = shop.until("app", "to be held for it", |pod| ticket(pod)["reason"] == "needs")?;
+        let why = rampmeter(cluster, &["why", held["metadata"]["name"].as_str().unwrap_or_default(), "-n", "shop"])?;
         assert!(why.contains("learned"), "{why}");
         let second = fleet.watch(began, TIMEOUT, |_| {})?;
         assert_eq!((second.ready, second.restarts), (3, 0), "{second:?}");

@@ -88,9 +88,10 @@ impl<'a> Tenant<'a> {
         pod
     }
 
-    /// A pod that computes for ages and says so. While it runs, neither a forecast nor idle CPU releases another.
+    /// A pod that computes for ages. It declares the most that is believed without proof, and so holds others for two minutes.
     pub fn hog(&self) -> Value {
-        let mut pod = self.costly_pod("hog");
+        let mut pod = self.light_pod("hog");
+        pod["metadata"]["annotations"] = json!({STARTUP_CPU: "2m"});
         pod["spec"] = Service { startup_cpu: AGES, ..light("hog") }.pod_spec();
         pod
     }
