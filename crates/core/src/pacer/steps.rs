@@ -8,6 +8,7 @@ use crate::estimate::{LATEST_NEWS, SPREAD};
 use crate::{Gate, Millis, Notice, Pod, SECOND, Sample, Stage};
 
 /// Margin: a pod that has failed this often is broken rather than starved, and no longer makes others wait.
+/// But an app that exits by itself may only have lacked its database, so its next run is still measured as a start.
 const HOPELESS_AFTER: u32 = 3;
 
 /// Where samples go, with what they need to know of the node: its CPUs, and the cores that it has for starts.
@@ -69,7 +70,7 @@ pub(super) fn begin(
         Stage::Waiting { .. } => Phase::Held,
         Stage::Launching if pod.has_waiter => Phase::Launching,
         Stage::Running { ready_after: Some(_), .. } if !live && pod.patience.ready_signal.is_some() => Phase::Settled,
-        Stage::Running { age, .. } if notes.failed_starts < HOPELESS_AFTER => {
+        Stage::Running { age, .. } if notes.failed_starts < HOPELESS_AFTER || pod.last_exit.is_some() => {
             // Ages are rounded up by half a second on average, and come from another clock.
             let age = if live { age.min(LATEST_NEWS) } else { age }.saturating_sub(SECOND / 2);
             Phase::Starting(Start::new(now, age, pod, live.then_some(notes.unseen)).into())
