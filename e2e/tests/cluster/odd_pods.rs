@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use jiff::Timestamp;
 use rampmeter_e2e::{Dist, REGISTRY, Service, wait_for};
 use serde_json::{Value, json};
 
@@ -13,10 +12,9 @@ use crate::tenant::{
     AGES, STARTUP_CPU, TIMEOUT, Tenant, is_ready, is_running, is_waiting, light, report, ticket, time_held, waiter,
     waiter_state,
 };
-use crate::wake::time;
 use crate::{on_cluster, operator};
 
-/// A pod that still counted would hold the next for minutes, and the rule that ends a stall takes 20 s.
+/// A pod that still counted would hold the next for two minutes.
 const PROMPTLY: Duration = Duration::from_secs(15);
 
 /// Keeps the CPU busy from a pod that is Ready. No waiter then sees idle time, so only the controller can let one go.
@@ -58,24 +56,17 @@ fn on_a_busy_node_the_queue_moves_past_pods_that_never_become_ready() -> Result<
             assert!(waiter(&cluster.apply(&pod)?).is_some());
             shop.until_event(sign, name)?;
             assert!(time_held_behind(shop, name)? < PROMPTLY);
-            // Room is kept for a minute for a pod that is being set up, which would rightly hold the next costly one.
-            wait_for("the unmountable pod to count as stuck", TIMEOUT, || {
-                let created = time(&shop.pod("unmountable")?["metadata"]["creationTimestamp"])?;
-                Ok(Timestamp::now().duration_since(created).as_secs() > 65)
-            })?;
         }
         // An app's bad image says nothing about ours.
         assert!(operator::home(cluster).events("InjectionStopped")?.is_empty());
 
-        // It may only be slow, so it counts for a minute.
         let mut unready = shop.costly_pod("unready");
         let app = &mut unready["spec"]["containers"][0];
         (app["startupProbe"], app["livenessProbe"]) = (Value::Null, Value::Null);
         app["readinessProbe"] = json!({"tcpSocket": {"port": 1}});
         cluster.apply(&unready)?;
         shop.until("unready", "to run", is_running)?;
-        let held = time_held_behind(shop, "unready")?;
-        assert!(held > PROMPTLY && held < Duration::from_secs(60) + PROMPTLY, "{held:?}");
+        assert!(time_held_behind(shop, "unready")? < PROMPTLY);
         Ok(())
     })
 }

@@ -81,17 +81,16 @@ impl<'a> Tenant<'a> {
         light(name).pod(self.namespace)
     }
 
-    /// A light pod that claims a long start, and so holds all others for as long as it counts.
+    /// A light pod that declares the most that is believed without proof, and so holds others for as long as it counts.
     pub fn costly_pod(&self, name: &str) -> Value {
         let mut pod = self.light_pod(name);
-        pod["metadata"]["annotations"] = json!({STARTUP_CPU: "5m"});
+        pod["metadata"]["annotations"] = json!({STARTUP_CPU: "2m"});
         pod
     }
 
-    /// A pod that computes for ages. It declares the most that is believed without proof, and so holds others for two minutes.
+    /// A pod that computes for ages. For two minutes, neither a forecast nor idle CPU releases another.
     pub fn hog(&self) -> Value {
-        let mut pod = self.light_pod("hog");
-        pod["metadata"]["annotations"] = json!({STARTUP_CPU: "2m"});
+        let mut pod = self.costly_pod("hog");
         pod["spec"] = Service { startup_cpu: AGES, ..light("hog") }.pod_spec();
         pod
     }

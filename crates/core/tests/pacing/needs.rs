@@ -39,8 +39,9 @@ fn one_wake_shows_the_order_and_the_next_has_no_restart() {
     for seed in 0..20 {
         let mut first = Model::congested(1, &tiers(), seed);
         let long_probes = figures(&mut Model::congested(1, &tiers(), seed).by(Strategy::LongProbes));
-        let (first_figures, mut second) = (figures(&mut first), first.again());
-        assert!((0..=DATABASE).all(|own| !first.profile(own as u64).samples.is_empty()), "seed {seed}");
+        let first_figures = figures(&mut first);
+        let mut second = first.again();
+        assert!((0..=DATABASE).all(|own| !second.profile(own as u64).samples.is_empty()), "seed {seed}");
         let all = [long_probes, first_figures, figures(&mut second)];
         assert_eq!(all[2].2, 0, "seed {seed}");
         assert_eq!((needs(&second, CONFIG), needs(&second, DATABASE)), (vec![DATABASE], vec![]), "seed {seed}");
