@@ -99,9 +99,10 @@ impl Office<'_> {
         }
         // Hold for only a part of the expected wait. If we die, the node stands idle until the holds run out.
         let shortest = if entry.terms().can_hold() { POLICY_HOLD } else { SHORTEST_HOLD };
-        // A ticket that only explains must not cut short the one before it.
-        let left = due.filter(|_| will_do && lasts).map_or(0, |due| due - self.now + RENEWAL_MARGIN);
-        let hold_ms = (shortest + hold.expected / 5 * 2).max(left).min(LONGEST_WRITTEN);
+        // A ticket that only explains must not cut short the one before it, nor outlast it on a guess.
+        let left = due.filter(|_| will_do && lasts).map(|due| due - self.now + RENEWAL_MARGIN);
+        let expected = if left.is_some() { hold.foreseen.unwrap_or(0) } else { hold.expected };
+        let hold_ms = (shortest + expected / 5 * 2).max(left.unwrap_or(0)).min(LONGEST_WRITTEN);
         let old = places.iter().position(|&place| Some(place) == entry.ticket().and_then(|ticket| ticket.place));
         old.map(|index| places.swap_remove(index));
         let place = (hold.ahead..).find(|place| !places.contains(place)).unwrap_or_default();
