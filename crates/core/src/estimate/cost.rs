@@ -16,6 +16,8 @@ const LONGEST_TELLING_PATIENCE: Millis = 2 * MINUTE;
 const MAY_NEED: f64 = 4.0;
 /// Margin: a declared cost that is out by more than this factor is wrong, and not merely rough.
 const PLAINLY_WRONG: f64 = 2.0;
+/// Measured: from the end of a start's work until the kubelet has probed it and stamped it Ready.
+pub(super) const READY_LAG: f64 = 1500.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Source {
@@ -128,6 +130,8 @@ impl Cost {
         let is_guess = is_claim || matches!(self.source, Source::Guess | Source::LowerBound);
         let guess = self.expected.clamp(cap / 2.0, cap) - used;
         let if_long = (MAY_NEED * used).min(own as f64 * speed - used).max(used / MAY_NEED);
+        // A cost from wall time has had the usual lag taken off. But a quick kubelet may have had none.
+        let lag = if self.source == Source::WallTime { READY_LAG.min(self.expected) } else { 0.0 };
         Job {
             share,
             cores,
@@ -136,7 +140,7 @@ impl Cost {
             work: if is_guess { guess.max(if_long) } else { (self.expected - used).max(0.0) },
             tail: self.tail.cpu as f64,
             unseen: 0.0,
-            margin: if is_guess { 0.0 } else { self.expected * (SPREAD - 1.0) },
+            margin: if is_guess { 0.0 } else { lag.max(self.expected * (SPREAD - 1.0)) },
             deadline: patience.kills_after.map(|patience| launch + patience as f64 * USABLE_PATIENCE),
             is_guess,
             is_stalled: false,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::cost::{Cost, Source};
+use super::cost::{Cost, READY_LAG, Source};
 use super::counters::COUNTER_PERIOD;
 use super::tail::Tail;
 use crate::{MINUTE, Millis};
@@ -17,8 +17,6 @@ pub const NEEDS_KEPT: usize = 8;
 pub const LONGEST_START_CPU: Millis = 60 * MINUTE;
 /// Kubernetes: a pod's use after Ready is known only from its second counter. Until then its workload's figure is used.
 pub(super) const UNMETERED: Millis = 2 * COUNTER_PERIOD;
-/// Measured: from the end of a start's work until the kubelet has probed it and stamped it Ready.
-const READY_LAG: f64 = 1500.0;
 /// Measured: a kubelet gets through about two pods with waiters in a second. A node finishes starts that need it for
 /// less than this as fast as they can come, and a full node of them fits into the minute that longer probes add.
 pub(crate) const WAITER_COST: f64 = 500.0;

@@ -15,6 +15,15 @@ fn patience_grows_fourfold_by_one_to_five_minutes_and_to_any_floor() {
 }
 
 #[test]
+fn a_cost_from_wall_time_is_safe_for_short_starts_with_little_patience() {
+    let fragile = [Service { longer_probes: LongerProbes::Off, ..Service::new(10, 1500, 8 * SECOND) }];
+    for (seed, slowness) in (0..60).zip([0.0, 0.25, 1.0].into_iter().cycle()) {
+        let mut model = Model::congested(1, &fragile, seed).with(|cluster| cluster.machines[0].slowness = slowness);
+        assert_eq!(figures(&mut model).2, 0, "seed {seed}");
+    }
+}
+
+#[test]
 fn with_their_own_probes_pods_are_still_paced_with_no_restart() {
     for (seed, fleet) in (0..16).zip([morning(), legacy()].into_iter().cycle()) {
         let fleet: Vec<_> = fleet.into_iter().map(|own| Service { longer_probes: LongerProbes::Off, ..own }).collect();
