@@ -212,6 +212,8 @@ impl Ledger {
             match debt.evicted - new.len() {
                 0 => {}
                 missing if !is_overdue => progress.uncreated += missing,
+                // Old and new pods of a rolling update were both evicted, and its surge is not made again.
+                _ if debt.owners.len() > 1 && !new.is_empty() => debt.evicted = new.len(),
                 missing => progress.troubles.push(format!(
                     "{workload} has not replaced {}. If it was not scaled down, its Events tell why.",
                     count(missing, "pod")
@@ -267,6 +269,19 @@ mod tests {
         ledger.note(&Event::Delete(caught));
         assert!(!ledger.progress(1).is_over());
         assert_eq!(ledger.progress(REPLACED_WITHIN).to_string(), "1 of 1 replacement Ready, 0 restarts");
+    }
+
+    #[test]
+    fn an_evicted_surge_is_owed_no_replacement() {
+        let (mut ledger, caught) = (Ledger::default(), [pod("caught", "old", "False"), pod("surge", "newer", "False")]);
+        caught.iter().for_each(|own| ledger.note(&Event::Apply(own.clone())));
+        for own in caught {
+            ledger.evicted(&pod::id(&own), 0);
+            ledger.note(&Event::Delete(own));
+        }
+        ledger.note(&Event::Apply(pod("new", "newer", "True")));
+        let progress = ledger.progress(REPLACED_WITHIN);
+        assert!(progress.is_over() && progress.troubles.is_empty(), "{:?}", progress.troubles);
     }
 
     #[test]
