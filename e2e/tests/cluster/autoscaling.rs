@@ -168,10 +168,16 @@ fn a_restart_begins_a_new_warm_up_and_a_learned_tail_sets_doctor_off() -> Result
 fn a_pod_that_the_autoscaler_asked_for_goes_within_its_window() -> Result<()> {
     on_cluster(|cluster| {
         let _metrics = cluster.serve_metrics_api()?;
-        cluster.install_chart(&[])?;
-        cluster.put_in_force("slow", json!({"cluster": {"rate": {"pods": 1, "per": "1h"}}}))?;
+        // With neither counters nor a probe, nothing shows that `web` is cheap enough to pass the hog.
+        cluster.install_chart(&["kubelet.read=false"])?;
         let shop = Tenant::paced(cluster, "shop")?;
-        shop.deploy(&busy("web"))?;
+        let mut web = busy("web").deployment();
+        (web["metadata"]["namespace"], web["spec"]["replicas"]) = ("shop".into(), 1.into());
+        let app = &mut web["spec"]["template"]["spec"]["containers"][0];
+        (app["startupProbe"], app["livenessProbe"]) = (Value::Null, Value::Null);
+        cluster.apply(&web)?;
+        shop.until("web", "to be Ready", is_ready)?;
+        shop.start_hog()?;
         cluster.apply(&autoscaler(json!({"behavior": {"scaleDown": {"stabilizationWindowSeconds": 60}}})))?;
         let asked_for = wait_for_value("the second pod to go", 2 * TIMEOUT, || {
             Ok(cluster.pods("shop")?.iter().map(report).find(|report| report["releasedFor"] == "autoscaler"))

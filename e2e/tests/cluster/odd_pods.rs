@@ -174,7 +174,6 @@ fn no_ticket_or_annotation_holds_a_pod_beyond_max_wait() -> Result<()> {
         cluster.install_chart(&[&format!("maxWait={}s", MAX_WAIT.as_secs())])?;
         let (greedy, shop) = (Tenant::paced(cluster, "greedy")?, Tenant::paced(cluster, "shop")?);
         let mut hog = greedy.hog();
-        hog["metadata"]["annotations"][STARTUP_CPU] = "1h".into();
         hog["spec"]["containers"][0]["startupProbe"]["failureThreshold"] = i32::MAX.into();
         cluster.apply(&hog)?;
         greedy.until("hog", "to run", is_running)?;
