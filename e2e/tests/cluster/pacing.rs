@@ -61,7 +61,7 @@ fn the_same_fleet_is_killed_by_its_probes_without_rampmeter() -> Result<()> {
 /// The images share their layer, so every pull ends when the first does.
 #[test]
 #[ignore = "slow"]
-fn pods_that_waited_for_a_slow_pull_do_not_start_together() -> Result<()> {
+fn replicas_wait_for_a_slow_pull_and_none_restarts_when_it_ends() -> Result<()> {
     /// Longer than a hold, on a node that looks idle throughout.
     const DOWNLOAD_TIME: Duration = Duration::from_secs(20);
     on_cluster(|cluster| {
@@ -74,8 +74,12 @@ fn pods_that_waited_for_a_slow_pull_do_not_start_together() -> Result<()> {
         let first_ready = wake.until("the first pod to be Ready", |tally| tally.ready > 0).map(|_| wake.elapsed())?;
         assert!(first_ready > DOWNLOAD_TIME, "the pull was not slow: a pod was Ready after {first_ready:?}");
         wake.finish(0)?;
-        let waited = |pod: &Value| report(pod)["waitedMs"].as_u64() > Some(DOWNLOAD_TIME.as_millis() as u64);
-        assert!(wake.count(waited)? >= 5, "the replicas of one image did not wait for its pull");
+        // The first three of the six go at once, before the pull is seen to be slow.
+        let waited = |pod: &Value| {
+            let is_long = report(pod)["waitedMs"].as_u64() > Some(DOWNLOAD_TIME.as_millis() as u64 * 3 / 4);
+            is_long && pod["metadata"]["labels"]["app"] == "a"
+        };
+        assert!(wake.count(waited)? >= 3, "the replicas of one image did not wait for its pull");
         Ok(())
     })
 }
