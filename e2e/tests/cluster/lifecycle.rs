@@ -53,7 +53,6 @@ fn a_wake_goes_on_through_an_upgrade_to_a_bad_tag_and_one_to_a_good_tag() -> Res
 }
 
 #[test]
-#[ignore = "slow"]
 fn a_node_that_reboots_with_the_controller_on_it_is_paced() -> Result<()> {
     on_cluster(|cluster| {
         cluster.install_chart(&[])?;

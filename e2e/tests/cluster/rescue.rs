@@ -50,7 +50,6 @@ fn until_all_are_killed(tenant: Tenant, pods: usize) -> Result<()> {
 }
 
 #[test]
-#[ignore = "slow"]
 fn a_stampede_is_told_truthfully_ended_by_rescue_and_reported_afterwards() -> Result<()> {
     on_cluster(|cluster| {
         cluster.install_chart(&[])?;
