@@ -94,7 +94,9 @@ fn hang(entry: &mut Entry, now: Millis) -> Option<Notice> {
 }
 
 fn keep_waiting(node: &mut Node, line: &Line, office: &mut Office, notices: &mut Vec<(PodId, Notice)>) {
-    let mut places = node.entries.iter().filter(|own| own.is_queued()).filter_map(|own| own.ticket()?.place).collect();
+    // A first ticket's place is a guess that is about to be replaced. Going behind all of those would leave gaps.
+    let placed = node.entries.iter().filter(|own| own.is_queued() && !own.has_reason(Reason::New));
+    let mut places = placed.filter_map(|own| own.ticket()?.place).collect();
     for Place { index, barrier, verdict, hold } in &line.places {
         let entry = &mut *node.entries[*index];
         let notes = &mut entry.notes;
