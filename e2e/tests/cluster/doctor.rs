@@ -80,7 +80,7 @@ fn doctor_passes_a_healthy_cluster_and_names_each_fault_of_a_broken_one() -> Res
             &garble.to_string(),
         ])?;
         let faults = ["replicas", "leader", "certificate", "webhook", "admission"];
-        Report::of(cluster, &["-n", "shop"])?.assert_finds(&faults, &[]);
+        Report::of(cluster, &["-n", "shop"])?.assert_finds(&faults, &["night"]);
         Ok(())
     })
 }
