@@ -4,6 +4,7 @@ pub mod blocked;
 pub mod boosts;
 pub mod disruption;
 pub mod events;
+mod evict;
 pub mod missed;
 pub mod permit;
 pub mod profiles;

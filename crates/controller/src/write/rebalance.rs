@@ -2,32 +2,26 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client};
-use rampmeter_api::eviction::rescue::{Refusal, eviction, words};
+use kube::Client;
+use rampmeter_api::eviction::rescue::{Refusal, words};
 use rampmeter_core::rebalance::{Move, Rebalancer};
 use rampmeter_core::{Millis, SECOND, duration};
 use tokio::sync::{mpsc, oneshot};
 
+use super::evict::evict;
 use crate::announcer::{About, Announcer};
 use crate::clock;
 use crate::input::Input;
-use crate::lease::{Leadership, WRITE_TIMEOUT};
+use crate::lease::Leadership;
 use crate::metrics::METRICS;
-use crate::request::{RequestError, within};
 use crate::watch::View;
 
 const PERIOD: Millis = SECOND;
 
-async fn evict(client: &Client, view: &View, Move { pod, .. }: &Move) -> Result<(), Refusal> {
+async fn evict_if_held(client: &Client, view: &View, Move { pod, .. }: &Move) -> Result<(), Refusal> {
     // A release changes the pod, so one that has been written since makes the eviction fail.
     let revision = view.lock().movables.revision(&pod.id).map(String::from).ok_or(Refusal::Changed)?;
-    let api = Api::<Pod>::namespaced(client.clone(), &pod.id.namespace);
-    match within(WRITE_TIMEOUT, api.evict(&pod.id.name, &eviction(&pod.id, &revision, false))).await {
-        Ok(_) => Ok(()),
-        Err(RequestError::Status(status)) => Err(Refusal::of(&status)),
-        Err(error) => Err(Refusal::Other(error.to_string())),
-    }
+    evict(client, &pod.id, &revision).await
 }
 
 pub async fn keep(
@@ -61,7 +55,7 @@ pub async fn keep(
         };
         for chosen in moves.into_iter().take_while(|_| leadership.may_write()) {
             let (about, began) = (About::Pod(chosen.pod.id.clone()), clock::now());
-            match evict(&client, &view, &chosen).await {
+            match evict_if_held(&client, &view, &chosen).await {
                 Ok(()) => {
                     METRICS.moves.of("evicted").inc();
                     let (Move { from, to, .. }, gain) = (&chosen, duration::text(chosen.gain));

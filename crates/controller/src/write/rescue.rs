@@ -4,19 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client};
-use rampmeter_api::eviction::rescue::{Refusal, eviction, words};
+use kube::Client;
+use rampmeter_api::eviction::rescue::{Refusal, words};
 use rampmeter_core::rescue::{Automatic, Case, Consent, Obstacle, Seconds, Step};
 use rampmeter_core::{Millis, PodId, SECOND};
 use tokio::sync::{mpsc, oneshot};
 
+use super::evict::evict;
 use crate::announcer::{About, Announcer};
 use crate::clock;
 use crate::input::Input;
-use crate::lease::{Leadership, WRITE_TIMEOUT};
+use crate::lease::Leadership;
 use crate::metrics::METRICS;
-use crate::request::{RequestError, within};
 use crate::watch::View;
 
 const PERIOD: Millis = SECOND;
@@ -101,17 +100,15 @@ impl Rescuer {
 
     async fn evict(&mut self, case: &Case<'_>) {
         let id = &case.pod.id;
-        let api = Api::<Pod>::namespaced(self.client.clone(), &id.namespace);
-        let refusal = match within(WRITE_TIMEOUT, api.evict(&id.name, &eviction(id, &case.pod.revision, false))).await {
-            Ok(_) => {
+        let refusal = match evict(&self.client, id, &case.pod.revision).await {
+            Ok(()) => {
                 self.automatic.evicted(now(), case.pod);
                 METRICS.rescues.of("evicted").inc();
                 let message = format!("Evicted so that it comes back paced, because {}.", words::finding(case));
                 tracing::info!(namespace = %id.namespace, pod = %id.name, "{message}");
                 return self.announcer.tell(About::Pod(id.clone()), "Rescued", message);
             }
-            Err(RequestError::Status(status)) => Refusal::of(&status),
-            Err(error) => Refusal::Other(error.to_string()),
+            Err(refusal) => refusal,
         };
         if refusal == Refusal::Changed {
             return self.automatic.missed(id);
