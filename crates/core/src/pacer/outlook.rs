@@ -99,7 +99,7 @@ pub(super) fn backlog(
 ) -> Option<Backlog> {
     let crowding = crowding(node, now, profiles)?;
     let waits_for_cpu = |entry: &&Entry| {
-        let is_for_cpu = entry.has_reason(Reason::Busy) || entry.has_reason(Reason::Patience);
+        let is_for_cpu = entry.ticket().and_then(|ticket| ticket.reason).is_some_and(Reason::is_for_cpu);
         is_for_cpu && entry.is_held() && entry.when_free().is_none() && !entry.waits_again()
     };
     let mut queue: Vec<_> = node.entries.iter().map(Box::as_ref).filter(waits_for_cpu).collect();

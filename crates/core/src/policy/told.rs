@@ -42,8 +42,7 @@ impl Told {
 
     /// Whether `hold` differs enough to be worth a write to a pod of this `namespace`, `age` after the last.
     pub(crate) fn is_outdated_by(&self, hold: &Hold, namespace: &str, age: Millis) -> bool {
-        let is_for_cpu = |reason| matches!(reason, Reason::Busy | Reason::Patience);
-        let is_same_reason = self.reason == hold.reason || (is_for_cpu(self.reason) && is_for_cpu(hold.reason));
+        let is_same_reason = self.reason == hold.reason || (self.reason.is_for_cpu() && hold.reason.is_for_cpu());
         let is_off = match (self.goes_in, hold.goes_in()) {
             (Some(told), Some(new)) => {
                 told.abs_diff(new) > MISLEADING.1 && told.max(new) as f64 > told.min(new) as f64 * MISLEADING.0

@@ -47,6 +47,11 @@ impl Reason {
     pub const RELEASES: [Self; 6] =
         [Self::Room, Self::MaxWait, Self::Deadline, Self::Paused, Self::Manual, Self::Autoscaler];
 
+    /// Whether it holds a pod for its node's CPU, and for nothing else.
+    pub fn is_for_cpu(self) -> bool {
+        matches!(self, Self::Busy | Self::Patience)
+    }
+
     /// Completes "held because" or "released because".
     pub fn cause(self) -> &'static str {
         match self {

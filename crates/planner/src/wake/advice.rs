@@ -102,7 +102,7 @@ fn on_idle_nodes(wake: &Wake) -> Option<String> {
     let mut idle: Vec<_> = idle_since.into_values().filter(|(_, node)| !node.is_cordoned).collect();
     idle.sort_by_key(|&(since, _)| since);
     let idle_node = |own: &Recorded| {
-        let is_for_cpu = matches!(own.start.held_for, Some(Reason::Busy | Reason::Patience));
+        let is_for_cpu = own.start.held_for.is_some_and(Reason::is_for_cpu);
         let workload = wake.services.workload(own).filter(|own| is_for_cpu && own.is_movable())?;
         let (held, released) =
             (second(own, Some(own.start.held?)), second(own, own.start.released.or(own.start.ended)));
