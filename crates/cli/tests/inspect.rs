@@ -69,6 +69,7 @@ fn a_bad_object_is_named_with_its_field_and_stops_no_other() {
     for (good, bad, words) in [
         ("1Gi", "1GB", "Deployment shop/web: spec.template.spec.containers[0].resources.limits.memory: \"1GB\""),
         ("Deployment", "deployment", "must be spelt Deployment"),
+        ("Deployment", "Ｄｅｐｌｏｙｍｅｎｔ", "a kind has only ASCII letters"),
         ("replicas: 2", "replicas: two", "Deployment shop/web: spec.replicas"),
         ("- name: app", "- livenessProbe: {periodSeconds: 5s}", "containers[0].livenessProbe.periodSeconds"),
         ("  replicas: 2", "\treplicas: 2", "line 5"),

@@ -100,6 +100,9 @@ fn flatten(value: Value, implied_kind: Option<&str>, each: &mut impl FnMut(Resul
                 (None, Some(kind)) if object.get("items").is_some_and(Value::is_array) => {
                     each(Err(format!("kind: it is {kind:?}, and that of an object with items must end in List")));
                 }
+                (_, Some(kind)) if !kind.is_ascii() && object.contains_key("metadata") => {
+                    each(Err(format!("kind: it is {kind:?}, and a kind has only ASCII letters and digits")));
+                }
                 (_, Some(kind)) => {
                     object.insert("kind".into(), kind.as_str().into());
                     each(Ok(object.into()));
