@@ -61,7 +61,9 @@ pub const CERTIFICATE_SECRET: &str = "rampmeter-tls";
 pub const KUBELET_READER: &str = "rampmeter-kubelet-reader";
 
 /// Those of the released image.
-pub const USUAL_ARCHITECTURES: [&str; 2] = ["amd64", "arm64"];
+pub fn usual_architectures() -> Vec<String> {
+    vec!["amd64".into(), "arm64".into()]
+}
 
 /// The reason of an Event that commands read back.
 pub const RESTARTED_AFTER_CROWDING: &str = "RestartedAfterCrowding";

@@ -18,7 +18,8 @@ use k8s_openapi::api::core::v1::{Container, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use rampmeter_core::{MINUTE, Millis, PodId, Report, Ticket};
 
-use self::status::{terminated, trouble, waiter_status};
+pub use self::status::trouble;
+use self::status::{terminated, waiter_status};
 use crate::names::{CHEAP, DISABLED, GATE, NO_WAITER, PACING, STARTUP_CPU, TICKET, WAITER};
 
 const LONGEST_STARTUP_CPU: Millis = 60 * MINUTE;

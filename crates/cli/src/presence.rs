@@ -86,7 +86,7 @@ impl Presence {
     }
 
     pub fn architectures_or_usual(&self) -> Vec<String> {
-        self.architectures.clone().unwrap_or_else(|| rampmeter_api::names::USUAL_ARCHITECTURES.map(String::from).into())
+        self.architectures.clone().unwrap_or_else(rampmeter_api::names::usual_architectures)
     }
 }
 

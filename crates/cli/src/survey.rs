@@ -184,11 +184,12 @@ impl Survey {
 
     /// The moves that would help now, and that no policy asks for.
     pub fn missed_moves(&mut self) -> Vec<Move> {
-        let (backlogs, accepts) = (self.pacer.backlogs(Feed::now()), self.movables.accepts(&self.feed));
-        let moves =
-            Rebalancer::default().choose(Feed::now(), &backlogs, |pod, node| !pod.is_asked_for && accepts(pod, node));
         // A node whose pods we can't see only looks idle.
-        if self.sees_all_pods() { moves } else { Vec::new() }
+        if !self.sees_all_pods() {
+            return Vec::new();
+        }
+        let (backlogs, accepts) = (self.pacer.backlogs(Feed::now()), self.movables.accepts(&self.feed));
+        Rebalancer::default().choose(Feed::now(), &backlogs, |pod, node| !pod.is_asked_for && accepts(pod, node))
     }
 
     /// Call [`Survey::outlook`] first.

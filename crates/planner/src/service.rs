@@ -5,7 +5,7 @@ use rampmeter_api::admission::inject::{Exemption, Habits, Image, Surroundings, i
 use rampmeter_api::admission::{boost, cheap, steer};
 use rampmeter_api::crd::profile::Version;
 use rampmeter_api::facts;
-use rampmeter_api::names::USUAL_ARCHITECTURES;
+use rampmeter_api::names::usual_architectures;
 use rampmeter_api::pod::workload::Owner;
 use rampmeter_api::pod::{probes, slow};
 use rampmeter_core::{self as core, Cost, DEFAULT_MAX_WAIT, Millis, Share, Terms};
@@ -83,8 +83,7 @@ fn injected(pod: &Pod, workload: &Workload, terms: &Terms, inventory: &Inventory
     if workload.is_exempt || *namespace == inventory.home {
         return Err(if workload.is_exempt { Exemption::Job } else { Exemption::Home }.to_string());
     }
-    let architectures = USUAL_ARCHITECTURES.map(String::from).into();
-    let image = Image { reference: "rampmeter".into(), architectures, pull_secrets: vec![] };
+    let image = Image { reference: "rampmeter".into(), architectures: usual_architectures(), pull_secrets: vec![] };
     let around = Surroundings {
         namespace,
         image: &image,

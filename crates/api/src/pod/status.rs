@@ -20,7 +20,7 @@ pub(crate) fn ended_at(status: &ContainerStatus) -> Option<Timestamp> {
 }
 
 /// The kubelet's reason for a container that is waiting because something went wrong.
-pub(crate) fn trouble(status: &ContainerStatus) -> Option<&str> {
+pub fn trouble(status: &ContainerStatus) -> Option<&str> {
     let reason = status.state.as_ref()?.waiting.as_ref()?.reason.as_deref();
     reason.filter(|reason| !matches!(*reason, "ContainerCreating" | "PodInitializing"))
 }

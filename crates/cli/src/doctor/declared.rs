@@ -69,9 +69,8 @@ fn learned_cost(survey: &Survey, workload: &Workload) -> Option<Cost> {
 fn patience(survey: &Survey, workload: &Workload, terms: &Terms) -> Option<Millis> {
     let mut pod = workload.pod.clone();
     let controller = survey.controller.as_ref().ok().and_then(Option::as_ref);
-    let architectures = controller
-        .and_then(cluster::architectures)
-        .unwrap_or_else(|| rampmeter_api::names::USUAL_ARCHITECTURES.map(String::from).into());
+    let architectures =
+        controller.and_then(cluster::architectures).unwrap_or_else(rampmeter_api::names::usual_architectures);
     let is_lengthened = namespaces::is_paced(survey, namespace_of(&pod))
         && terms.hold_at() == HoldAt::Node
         && missed::exemption(&pod, &architectures, &[]).is_none();

@@ -41,16 +41,17 @@ pub fn check(survey: &Survey) -> Read<Vec<Finding>> {
         };
         Some(finding.about(Object::global("StartPolicy", name)).run(Command::kubectl(["edit", "startpolicy", name])))
     };
+    let findings: Vec<_> = policies.iter().filter_map(judge).collect();
     let all_good = match policies.len() {
         0 => "There is no StartPolicy, and none is needed.".into(),
-        _ if labels.is_none() && policies.iter().all(|own| judge(own).is_none()) => {
+        _ if labels.is_none() && findings.is_empty() => {
             let message =
                 "Every StartPolicy can be used. Whether they match anything takes every namespace's workloads.";
             return Ok(vec![Check::Policies.skipped(message)]);
         }
         number => format!("Every StartPolicy of {number} can be used."),
     };
-    Ok(Check::Policies.ok_if_none(policies.iter().filter_map(judge).collect(), all_good))
+    Ok(Check::Policies.ok_if_none(findings, all_good))
 }
 
 pub fn usable(survey: &Survey) -> impl Iterator<Item = &Arc<Policy>> {

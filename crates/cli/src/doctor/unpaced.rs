@@ -47,7 +47,7 @@ pub async fn check(client: &Client, survey: &Survey) -> Read<Vec<Finding>> {
 
 fn missed_pods(survey: &Survey) -> Read<Vec<&Pod>> {
     let known = survey.controller.iter().flatten().find_map(architectures);
-    let known = known.unwrap_or_else(|| rampmeter_api::names::USUAL_ARCHITECTURES.map(String::from).into());
+    let known = known.unwrap_or_else(rampmeter_api::names::usual_architectures);
     let nodes = survey.nodes.iter().flat_map(BTreeMap::values);
     let foreign: Vec<_> = nodes.filter_map(|object| node::facts(object, &known).foreign).collect();
     let namespaces = survey.namespaces.as_ref()?;

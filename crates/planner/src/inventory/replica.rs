@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodSpec};
 use rampmeter_api::names::WAITER;
+use rampmeter_api::pod;
 
 use super::volumes;
 
@@ -17,12 +18,10 @@ pub(crate) struct Replica {
 }
 
 fn trouble_of_container(status: &ContainerStatus) -> Option<String> {
-    let waiting = status.state.as_ref().and_then(|state| state.waiting.as_ref()?.reason.as_deref());
-    let waiting = waiting.filter(|reason| !matches!(*reason, "ContainerCreating" | "PodInitializing"));
     let last_end = status.last_state.as_ref().and_then(|state| state.terminated.as_ref());
     // Between two back-offs a crash loop shows only in its count. A reboot explains one restart.
-    let state =
-        waiting.or((!status.ready && status.restart_count > 1 && last_end.is_some()).then_some("crash-looping"))?;
+    let state = pod::trouble(status)
+        .or((!status.ready && status.restart_count > 1 && last_end.is_some()).then_some("crash-looping"))?;
     Some(match last_end {
         Some(end) if end.reason.as_deref() == Some("OOMKilled") => format!("{state}, OOMKilled"),
         Some(end) => format!("{state}, exit code {}", end.exit_code),

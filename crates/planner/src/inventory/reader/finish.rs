@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rampmeter_api::admission::boost::LimitRanges;
 use rampmeter_api::cluster::node;
-use rampmeter_api::names::{INSTALLATION, STARTUP_CPU, USUAL_ARCHITECTURES};
+use rampmeter_api::names::{INSTALLATION, STARTUP_CPU, usual_architectures};
 use rampmeter_api::pod::{self, probes};
 
 use super::{Found, Reader, key};
@@ -22,7 +22,7 @@ impl Reader {
         inventory.limit_ranges = ranges.map(|(namespace, items)| (namespace.clone(), LimitRanges::of(items))).collect();
         self.start_logs.into_iter().for_each(|(namespace, log)| inventory.starts.add_log(&namespace, log));
         for (name, node) in &self.nodes {
-            inventory.foreign_nodes.extend(node::facts(node, &USUAL_ARCHITECTURES.map(String::from)).foreign);
+            inventory.foreign_nodes.extend(node::facts(node, &usual_architectures()).foreign);
             match Machine::of(node) {
                 Some(machine) => inventory.machines.push(machine),
                 None => inventory.notes.push(format!("Node {name} gives no CPU or no memory, and is left out.")),
