@@ -6,6 +6,9 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{dist, host, lint};
 
+/// They take turns among themselves, and can fill each turn only if all of them are waiting.
+const CLUSTER_TESTS: &str = "test --workspace --test cluster -- --test-threads=200";
+
 pub fn run(full: bool) -> Result<()> {
     let cluster_support = host::require_cluster_support();
     if env::var_os("CI").is_some() {
@@ -33,16 +36,17 @@ pub fn run(full: bool) -> Result<()> {
         eprintln!("\nSKIPPED the cluster tests: {reason}");
         return Ok(());
     }
+    dist::run()?;
+    cargo(CLUSTER_TESTS)?;
     if full {
+        eprintln!("\nThe gate has passed. The slow tests follow.");
         let seed = rand::random::<u32>();
         let fresh = format!("--config env.PROPTEST_RNG_SEED={{value='{seed}',force=true}}");
         cargo(&format!("{fresh} test --workspace --test pacing --test fuzz --test inject"))?;
         cargo("test --workspace --test pacing -- --ignored")?;
+        cargo(&format!("{CLUSTER_TESTS} --ignored"))?;
     }
-    dist::run()?;
-    let slow = if full { " --include-ignored" } else { "" };
-    // The tests take turns among themselves, and can fill each turn only if all of them are waiting.
-    cargo(&format!("test --workspace --test cluster -- --test-threads=200{slow}"))
+    Ok(())
 }
 
 pub fn cargo(arguments: &str) -> Result<()> {

@@ -93,7 +93,6 @@ fn upgrade_in_mid_wake(cluster: &Cluster, from: &str, flags: &[&str]) -> Result<
 }
 
 #[test]
-#[ignore = "slow"]
 fn an_upgrade_from_the_last_release_in_mid_wake_loses_nothing() -> Result<()> {
     on_cluster(|cluster| {
         upgrade_in_mid_wake(cluster, LAST_RELEASE, &[&format!("--set=image.repository={}", Dist::REPOSITORY)])
