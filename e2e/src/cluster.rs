@@ -82,6 +82,12 @@ impl Cluster {
         Self::start_with(Options::default())
     }
 
+    /// Downloads the programs that a cluster needs. Clusters that start side by side would each do so.
+    pub fn fetch_programs() -> Result<()> {
+        tools::CONTROL_PLANE.iter().chain(tools::NODE).try_for_each(|tool| tool.locate().map(drop))?;
+        tools::cni_plugins().map(drop)
+    }
+
     pub fn start_without_node() -> Result<Self> {
         Self::start_with(Options { without_node: true, ..Options::default() })
     }

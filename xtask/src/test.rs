@@ -31,32 +31,41 @@ pub fn run(full: bool) -> Result<()> {
             cargo(&format!("test --workspace --tests -- --ignored {tests}"))?;
         }
     }
+    if full {
+        let seed = rand::random::<u32>().to_string();
+        cargo_with(&[("PROPTEST_RNG_SEED", &seed)], "test --workspace --test pacing --test fuzz --test inject")?;
+        cargo("test --workspace --test pacing -- --ignored")?;
+    }
 
     if let Err(reason) = cluster_support {
         eprintln!("\nSKIPPED the cluster tests: {reason}");
         return Ok(());
     }
+    #[cfg(target_os = "linux")]
+    let fetching = std::thread::spawn(rampmeter_e2e::Cluster::fetch_programs);
     dist::run()?;
+    #[cfg(target_os = "linux")]
+    fetching.join().expect("fetching does not panic")?;
     cargo(CLUSTER_TESTS)?;
     if full {
-        eprintln!("\nThe gate has passed. The slow tests follow.");
-        let seed = rand::random::<u32>();
-        let fresh = format!("--config env.PROPTEST_RNG_SEED={{value='{seed}',force=true}}");
-        cargo(&format!("{fresh} test --workspace --test pacing --test fuzz --test inject"))?;
-        cargo("test --workspace --test pacing -- --ignored")?;
         cargo(&format!("{CLUSTER_TESTS} --ignored"))?;
     }
     Ok(())
 }
 
 pub fn cargo(arguments: &str) -> Result<()> {
-    eprintln!("\n$ cargo {arguments}");
+    cargo_with(&[], arguments)
+}
+
+fn cargo_with(variables: &[(&str, &str)], arguments: &str) -> Result<()> {
+    let settings: String = variables.iter().map(|(name, value)| format!("{name}={value} ")).collect();
+    eprintln!("\n$ {settings}cargo {arguments}");
     #[cfg(target_os = "linux")]
     let mut cargo = rampmeter_e2e::cargo();
     #[cfg(not(target_os = "linux"))]
     let mut cargo = std::process::Command::new(env!("CARGO"));
-    cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).envs(variables.iter().copied());
     let status = cargo.args(arguments.split(' ')).status().context("cannot run cargo")?;
-    ensure!(status.success(), "`cargo {arguments}` failed ({status})");
+    ensure!(status.success(), "`{settings}cargo {arguments}` failed ({status})");
     Ok(())
 }

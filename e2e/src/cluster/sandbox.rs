@@ -52,6 +52,7 @@ pub(super) struct Sandbox {
     directory: PathBuf,
     cgroups: Cgroups,
     search_path: OsString,
+    shares_cores: bool,
 }
 
 impl Sandbox {
@@ -73,7 +74,7 @@ impl Sandbox {
         cgroups.create_root()?;
         let founder = found_namespaces(&cgroups)?;
         cgroups.create_branches()?;
-        Ok(Self { founder, _supervisor: supervisor, directory, cgroups, search_path })
+        Ok(Self { founder, _supervisor: supervisor, directory, cgroups, search_path, shares_cores })
     }
 
     pub fn directory(&self) -> &Path {
@@ -154,8 +155,8 @@ impl Sandbox {
         let mut command = Command::new(program);
         command.env_clear().env("PATH", &self.search_path).env("HOME", &self.directory);
         command.env("KUBECONFIG", self.directory.join("kubeconfig"));
-        if is_guest() {
-            // Go's collector is slow to emulate, and a guest has memory to spare.
+        if is_guest() || self.shares_cores {
+            // Such a cluster is short of CPU and has memory to spare, so Go's collector should run less often.
             command.env("GOGC", "400");
         }
         command
