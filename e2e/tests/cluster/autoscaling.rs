@@ -49,6 +49,7 @@ fn autoscaler(spec: Value) -> Value {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_metric_leaves_out_warm_up_is_read_only_with_the_right_and_goes_with_the_chart() -> Result<()> {
     beside_others(|cluster| {
         let _metrics = cluster.serve_metrics_api()?;

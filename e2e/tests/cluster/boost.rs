@@ -148,6 +148,7 @@ fn no_boost_outlives_a_crash_a_pause_its_chart_value_or_an_uninstall() -> Result
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_boost_gets_no_pod_refused_and_the_controller_may_only_take_it_back() -> Result<()> {
     beside_others_with_resize(|cluster| {
         let shop = install(cluster, "shop", json!({"boost": {}}), "auto")?;

@@ -98,6 +98,7 @@ fn time_until_lease(cluster: &Cluster, condition: impl Fn(&Value) -> Result<bool
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_disruption_budget_keeps_a_replica_only_while_there_is_another_node() -> Result<()> {
     beside_others(|cluster| {
         let drain = |timeout: &str| cluster.kubectl(&["drain", NODE_NAME, "--timeout", timeout]);

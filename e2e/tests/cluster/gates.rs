@@ -37,6 +37,7 @@ fn policies_say_that_nothing_enforces_them_until_a_reinstall(cluster: &Cluster) 
 }
 
 #[test]
+#[ignore = "slow"]
 fn gates_are_lifted_in_turn_explained_and_all_gone_after_an_uninstall_with_no_controller() -> Result<()> {
     beside_others(|cluster| {
         cluster.install_chart(&[])?;

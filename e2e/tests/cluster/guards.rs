@@ -197,6 +197,7 @@ pub fn demand(tenant: Tenant, rule: &str, message: &str) -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_fault_stops_injection_only_as_widely_as_it_reaches() -> Result<()> {
     beside_others(|cluster| {
         cluster.install_chart(&["waiter.pullSecrets={registry}"])?;

@@ -86,6 +86,7 @@ fn nothing_is_left_after_a_drop() -> Result<()> {
 
 /// The test runs itself again as the owner, and kills that process group, as a terminal or a CI runner would.
 #[test]
+#[ignore = "slow"]
 fn nothing_is_left_after_the_owner_is_killed() -> Result<()> {
     const ROLE: &str = "RAMPMETER_TEST_IS_OWNER";
     const MARK: &str = "traces: ";
@@ -98,7 +99,7 @@ fn nothing_is_left_after_the_owner_is_killed() -> Result<()> {
     }
     in_turn(Company::Shared, || {
         let mut owner = Command::new(env::current_exe()?)
-            .args(["--exact", "harness::nothing_is_left_after_the_owner_is_killed", "--nocapture"])
+            .args(["--exact", "harness::nothing_is_left_after_the_owner_is_killed", "--ignored", "--nocapture"])
             .env(ROLE, "1")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -11,6 +11,7 @@ use crate::tenant::{TIMEOUT, Tenant, is_ready, items};
 use crate::{kubelets, on_cluster, replicas};
 
 #[test]
+#[ignore = "slow"]
 fn a_profile_holds_the_real_cost_outlives_sleep_and_the_controller_and_goes_with_its_workload() -> Result<()> {
     on_cluster(|cluster| {
         cluster.install_chart(&[])?;

@@ -4,8 +4,7 @@ use anyhow::Result;
 use rampmeter_e2e::{Cluster, Dist, Image, REGISTRY, Run, wait_for};
 use serde_json::Value;
 
-use crate::tenant::is_ready;
-use crate::tenant::{report, ticket};
+use crate::tenant::{is_ready, report};
 use crate::wake::{FEW_RESTARTS, NAMESPACE, TIMEOUT, Wake, fragile_fleet};
 use crate::{on_cluster, replicas};
 
@@ -49,19 +48,6 @@ fn a_wake_goes_on_through_an_upgrade_to_a_bad_tag_and_one_to_a_good_tag() -> Res
         assert_eq!(wake.count(|pod| report(pod)["went"] == "selfPaced")?, 0, "the upgrade left pods with no leader");
         assert_eq!(replicas::injected_image(cluster, NAMESPACE)?, image("next"));
         Ok(())
-    })
-}
-
-#[test]
-fn a_node_that_reboots_with_the_controller_on_it_is_paced() -> Result<()> {
-    on_cluster(|cluster| {
-        cluster.install_chart(&[])?;
-        let wake = Wake::begin(cluster, &fragile_fleet(10))?;
-        wake.finish(0)?;
-        wait_for("every release to be turned back into a hold", TIMEOUT, || {
-            Ok(wake.count(|pod| ticket(pod)["reason"] != "started")? == 0)
-        })?;
-        wake.reboot(0).map(drop)
     })
 }
 

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rampmeter_e2e::{Fleet, Image, REGISTRY, Service};
+use rampmeter_e2e::{Fleet, Image, REGISTRY, Service, wait_for};
 use serde_json::Value;
 
 use crate::on_cluster;
-use crate::tenant::report;
-use crate::wake::{NAMESPACE, Wake, fragile, fragile_fleet};
+use crate::tenant::{report, ticket};
+use crate::wake::{NAMESPACE, TIMEOUT, Wake, fragile, fragile_fleet};
 
 #[test]
-fn a_fleet_woken_straight_after_the_install_is_ready_without_a_restart() -> Result<()> {
+fn a_fleet_wakes_without_a_restart_after_the_install_and_after_a_reboot_that_takes_the_controller_too() -> Result<()> {
     /// A short hold gets no Event, and the controller learns of a waiter some seconds late.
     const LONG_HOLD_MS: u64 = 8000;
     on_cluster(|cluster| {
@@ -33,7 +33,11 @@ fn a_fleet_woken_straight_after_the_install_is_ready_without_a_restart() -> Resu
             }
         }
         assert!(long_holds > 0, "no pod was held for long");
-        Ok(())
+
+        wait_for("every release to be turned back into a hold", TIMEOUT, || {
+            Ok(wake.count(|pod| ticket(pod)["reason"] != "started")? == 0)
+        })?;
+        wake.reboot(0).map(drop)
     })
 }
 

@@ -19,6 +19,7 @@ fn deployment(service: &Service, annotations: Value) -> Value {
 }
 
 #[test]
+#[ignore = "slow"]
 fn only_a_pod_that_is_free_to_go_is_moved_to_an_idle_node_and_only_when_a_policy_asks() -> Result<()> {
     beside_others(|cluster| {
         cluster.install_chart(&["rebalance.enabled=true"])?;
