@@ -66,7 +66,7 @@ pub(super) struct Cluster {
     pub profiles: Profiles,
     pub rules: Rules,
     pub is_synced: bool,
-    /// The newest revision seen. An event below it is late.
+    /// The newest revision seen. An event that is no newer is late or repeated.
     revision: u64,
     pub wakeups: Wakeups,
     /// The pods whose waiters have yet to exit.
@@ -99,8 +99,10 @@ impl Cluster {
 
     pub fn hear(&mut self, now: Millis, news: News) -> Option<Notice> {
         if let News::Pod(Some(revision), _) | News::PodGone(Some(revision), _) = news {
+            // A deletion may carry the revision of the pod's last change, and does no harm if it is repeated.
+            let is_news = revision > self.revision || (revision == self.revision && matches!(news, News::PodGone(..)));
             self.revision = self.revision.max(revision);
-            (!self.is_synced || revision == self.revision).then_some(())?;
+            (!self.is_synced || is_news).then_some(())?;
         }
         match news {
             News::BeginList => {
