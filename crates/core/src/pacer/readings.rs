@@ -36,22 +36,24 @@ pub(super) fn read(node: &mut Node, now: Millis, pods: &[PodCounters], profiles:
 }
 
 fn read_pod(entry: &mut Entry, now: Millis, counters: &PodCounters, lessons: &mut Lessons) {
-    let (Entry { pod, cost, notes, .. }, cpus, mut serves_from) = (&mut *entry, lessons.cpus, 0);
-    match &mut notes.phase {
-        Phase::Starting(start) => {
+    let (Entry { pod, cost, notes, .. }, cpus) = (&mut *entry, lessons.cpus);
+    let took = match (&mut notes.phase, pod.stage) {
+        (Phase::Starting(start), _) => {
             counters.progress(pod, cpus).into_iter().for_each(|progress| start.read(now, progress, cost));
-            let Some((began, took)) = pod.began_on_node.zip(start.took) else { return };
-            serves_from = began + took + SECOND;
+            let Some(took) = start.took.filter(|_| pod.began_on_node.is_some()) else { return };
+            Some(took)
         }
-        // Until there are two counters, the mean of its whole life will do, less a core for the time of its start.
-        Phase::Settled if notes.meter.cores.is_none() => {
-            let Stage::Running { ready_after, .. } = pod.stage else { return };
+        (Phase::Settled, Stage::Running { ready_after, .. }) => {
+            // Until there are two counters, the mean of its whole life will do, less a core for the time of its start.
             let means = counters.containers.iter().filter_map(|own| own.mean_cores(ready_after.unwrap_or(0), cpus));
-            notes.meter.cores = Some(means.sum());
+            notes.meter.cores.get_or_insert_with(|| means.sum());
+            ready_after
         }
-        Phase::Settled => {}
+        (Phase::Settled, _) if notes.meter.cores.is_some() => None,
         _ => return,
-    }
+    };
+    // A counter from before it was Ready would make its start look like the load of serving.
+    let serves_from = pod.began_on_node.zip(took).map_or(0, |(began, took)| began + took + SECOND);
     let window = counters.pod.filter(|own| own.at >= serves_from).and_then(|own| notes.meter.read(own, cpus));
     if let Some((window, cores)) = window.zip(notes.meter.cores) {
         lessons.profiles.measured(now, &pod.id, Reading { ended: now, window, millicores: (cores * 1000.0) as u64 });

@@ -7,6 +7,8 @@ use rampmeter_core::{DEFAULT_MAX_WAIT, MINUTE, Millis, SECOND};
 use crate::model::{Model, Service};
 
 const LONG_ENOUGH: Millis = 30 * MINUTE;
+/// Five, and the two more that are let in while the new controller knows no costs.
+const MOST_STARTING: usize = 7;
 
 /// `strain` is the percentage of its patience that a start needs when it runs alone.
 fn service(strain: std::ops::Range<u64>, declared: impl Strategy<Value = bool>) -> impl Strategy<Value = Service> {
@@ -25,6 +27,33 @@ fn service(strain: std::ops::Range<u64>, declared: impl Strategy<Value = bool>) 
 
 fn known_fleet() -> impl Strategy<Value = Vec<Service>> {
     vec(service(1..70, Just(true)), 1..6)
+}
+
+/// The default `maxWait` grows until ten minutes after a pod last turned Ready, and has a random part of up to a half.
+fn end_of_every_hold(model: &Model) -> Millis {
+    let last_ready = model.ready_times().into_iter().max().unwrap_or(0);
+    DEFAULT_MAX_WAIT.max(last_ready + 10 * MINUTE) * 3 / 2 + 10 * SECOND
+}
+
+/// The probes would forgive a burst, so only the count shows one.
+fn most_starting_after_a_restart(stops: Millis, down_for: Millis, seed: u64) -> usize {
+    let mut model = Model::new(1, &vec![Service::new(3, 4 * SECOND, 10 * MINUTE); 8], seed);
+    model.run_until(stops, |_| false);
+    model.pacer = None;
+    model.run_until(stops + down_for, |_| false);
+    model.start_controller();
+    let mut most = 0;
+    assert!(model.run_until(LONG_ENOUGH, |model| {
+        most = most.max(model.starting());
+        model.all_ready()
+    }));
+    most
+}
+
+/// Here the new controller's first counter of a Ready pod is from the middle of its start.
+#[test]
+fn a_new_controller_takes_no_past_start_for_serving_load() {
+    assert!(most_starting_after_a_restart(32_703, 4301, 9_789_818_624_504_908_640) <= MOST_STARTING);
 }
 
 proptest! {
@@ -46,7 +75,11 @@ proptest! {
             model.run_until(time, |_| false);
             model.pacer = None;
         }
-        prop_assert!(model.run_until(DEFAULT_MAX_WAIT * 3 / 2 + 10 * SECOND, Model::all_released));
+        let mut limit = end_of_every_hold(&model);
+        while !model.run_until(limit, Model::all_released) {
+            let earlier = std::mem::replace(&mut limit, end_of_every_hold(&model));
+            prop_assert!(limit > earlier, "a pod is still held at {earlier}");
+        }
     }
 
     #[test]
@@ -84,19 +117,8 @@ proptest! {
 
     #[test]
     fn a_controller_restarted_at_any_moment_releases_no_burst(stops in 0..MINUTE, down_for in 0..20 * SECOND, seed: u64) {
-        // The probes would forgive a burst, so only the count shows one.
-        let mut model = Model::new(1, &vec![Service::new(3, 4 * SECOND, 10 * MINUTE); 8], seed);
-        model.run_until(stops, |_| false);
-        model.pacer = None;
-        model.run_until(stops + down_for, |_| false);
-        model.start_controller();
-        let mut most = 0;
-        let settled = model.run_until(LONG_ENOUGH, |model| {
-            most = most.max(model.starting());
-            model.all_ready()
-        });
-        // Five, and the two more that are let in while the new controller knows no costs.
-        prop_assert!(settled && most <= 7, "{most} were starting at once");
+        let most = most_starting_after_a_restart(stops, down_for, seed);
+        prop_assert!(most <= MOST_STARTING, "{most} were starting at once");
     }
 
     #[test]
