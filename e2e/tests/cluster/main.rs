@@ -65,8 +65,17 @@ fn beside_others(test: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
     beside_others_with(Options::default(), test)
 }
 
+/// One that waits for minutes begins before the others, or it would be left running by itself.
+fn first_beside_others(test: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
+    sharing_cores(Company::SharedForLong, Options::default(), test)
+}
+
 fn beside_others_with(options: Options, test: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
-    in_turn(Company::Shared, || Cluster::start_with(Options { shares_cores: true, ..options })?.diagnosed(test))
+    sharing_cores(Company::Shared, options, test)
+}
+
+fn sharing_cores(company: Company, options: Options, test: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
+    in_turn(company, || Cluster::start_with(Options { shares_cores: true, ..options })?.diagnosed(test))
 }
 
 /// Runs a `test` of something that Kubernetes has only from version 1.`minor`, and skips it on older ones.

@@ -5,13 +5,13 @@ use std::time::Duration;
 use anyhow::Result;
 use rampmeter_e2e::{Fleet, Service, wait_for};
 
-use crate::beside_others;
+use crate::first_beside_others;
 use crate::operator::{rampmeter, rampmeter_json};
 use crate::tenant::{AGES, TIMEOUT, Tenant, items, ticket};
 
 #[test]
 fn apps_that_exited_in_one_wake_wait_for_their_database_in_the_next_and_not_in_the_daytime() -> Result<()> {
-    beside_others(|cluster| {
+    first_beside_others(|cluster| {
         cluster.install_chart(&[])?;
         let quick = |name, replicas| Service::new(name, replicas, Duration::from_millis(400), AGES);
         let app = Service { needs: Some("database".into()), ..quick("app", 2) };

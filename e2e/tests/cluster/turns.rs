@@ -6,19 +6,21 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 /// More control planes than this would starve each other on two cores.
 const SIDE_BY_SIDE: usize = 3;
 
+/// In the order in which they go, so that no place stays empty.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Company {
-    Alone,
+    SharedForLong,
     Shared,
+    Alone,
 }
 
 struct Places {
     taken: usize,
-    /// Tests that can share go first, so that no place stays empty.
-    sharers_waiting: usize,
+    /// How many tests wait, of each `Company`.
+    waiting: [usize; 3],
 }
 
-static PLACES: Mutex<Places> = Mutex::new(Places { taken: 0, sharers_waiting: 0 });
+static PLACES: Mutex<Places> = Mutex::new(Places { taken: 0, waiting: [0; 3] });
 static CHANGED: Condvar = Condvar::new();
 
 fn places() -> MutexGuard<'static, Places> {
@@ -30,12 +32,14 @@ pub struct Turn(usize);
 
 impl Turn {
     pub fn wait_for(company: Company) -> Self {
-        let (shares, mut places) = (company == Company::Shared, places());
-        let wanted = if shares { 1 } else { SIDE_BY_SIDE };
-        places.sharers_waiting += usize::from(shares);
-        let must_wait = |own: &mut Places| own.taken + wanted > SIDE_BY_SIDE || (!shares && own.sharers_waiting > 0);
+        let (rank, mut places) = (company as usize, places());
+        let wanted = if company == Company::Alone { SIDE_BY_SIDE } else { 1 };
+        places.waiting[rank] += 1;
+        let must_wait =
+            |own: &mut Places| own.taken + wanted > SIDE_BY_SIDE || own.waiting[..rank].iter().any(|&tests| tests > 0);
         let mut places = CHANGED.wait_while(places, must_wait).unwrap_or_else(PoisonError::into_inner);
-        (places.taken, places.sharers_waiting) = (places.taken + wanted, places.sharers_waiting - usize::from(shares));
+        (places.taken, places.waiting[rank]) = (places.taken + wanted, places.waiting[rank] - 1);
+        CHANGED.notify_all();
         Self(wanted)
     }
 }
