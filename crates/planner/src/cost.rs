@@ -20,7 +20,7 @@ impl Source {
             Self::Annotation => "its annotation",
             Self::Profile => "its StartProfile",
             Self::KilledStarts => "its StartProfile of killed starts (at least)",
-            Self::TimedStarts => "its StartProfile of times to Ready (at most)",
+            Self::TimedStarts => "its StartProfile of times to Ready (at most, to within 2s)",
             Self::Guess => "a guess",
             Self::Flag => "--startup-cpu",
             Self::Counters => "a running pod's CPU counter (at most)",

@@ -193,7 +193,7 @@ impl StartProfile {
                     format!("{} in {}", seconds(tail.cpu as f64), seconds(tail.lasts as f64))
                 })),
                 confidence: format!("{:?}", profile.confidence()),
-                needs: None,
+                needs: Some("-".into()),
             });
         let (name, starts) = (Self::name_for(&workload), profile.samples.iter().map(start).collect());
         let tails = profile.tails.iter().map(|tail| Tail { cpu_ms: tail.cpu as i64, lasts_ms: tail.lasts as i64 });
@@ -216,7 +216,9 @@ impl StartProfile {
             need.workload = owner.as_ref().map(|Owner { kind, name, .. }| format!("{kind}/{name}"));
             names.push(owner.map_or("(elsewhere)".into(), |owner| owner.name));
         }
-        self.spec.summary.iter_mut().for_each(|summary| summary.needs = (!names.is_empty()).then(|| names.join(",")));
+        if let Some(summary) = self.spec.summary.as_mut().filter(|_| !names.is_empty()) {
+            summary.needs = Some(names.join(","));
+        }
     }
 
     pub fn name_for(workload: &Owner) -> String {

@@ -18,7 +18,7 @@ pub enum Choice {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("there is no wake {wanted}: {known} are on record")]
+#[error("there is no wake {wanted} among the {known} on record")]
 pub struct NoSuchWake {
     wanted: usize,
     known: usize,

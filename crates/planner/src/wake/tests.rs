@@ -111,7 +111,7 @@ fn a_later_stampede_is_shown_however_small_and_no_later_restart_is_passed_over()
     let known: Vec<_> = last.known_wakes.iter().map(|own| (own.number, own.pods, own.shown)).collect();
     assert_eq!(known, [(1, 1, false), (2, 1, false), (3, 3, true), (4, 20, false)]);
     assert_eq!(of(Choice::Number(4)).unwrap().pods, 20);
-    assert_eq!(of(Choice::Number(5)).unwrap_err().to_string(), "there is no wake 5: 4 are on record");
+    assert_eq!(of(Choice::Number(5)).unwrap_err().to_string(), "there is no wake 5 among the 4 on record");
 }
 
 #[test]
